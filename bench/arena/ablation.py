@@ -31,7 +31,7 @@ async def nothing(*args: Any) -> None:
 
 
 def every_failure(ledger: Ledger) -> list[Any]:
-    return [entry for entry in ledger.entries.values() if ledger.fails(entry) and not entry.stale]
+    return [entry for entry in ledger.failing() if not entry.stale]
 
 
 SWITCHES = {

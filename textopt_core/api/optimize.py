@@ -13,8 +13,9 @@ from typing import Any, ParamSpec, TypeVar
 from textopt_core.api.blocking import run_blocking, run_cancellable
 from textopt_core.engine.folder import JOURNAL
 from textopt_core.engine.halt import Halt
-from textopt_core.engine.journal import read_facts, read_totals
+from textopt_core.engine.journal import read_facts, read_texts, read_totals
 from textopt_core.engine.run import run_task, spend_fields
+from textopt_core.engine.stored import result_from
 from textopt_core.engine.task import Task
 from textopt_core.optimizers.racing import RacingOptimizer
 from textopt_core.protocols.errors import SetupError
@@ -102,7 +103,8 @@ def load_run(run_dir: str | os.PathLike[str]) -> Result:
         inside = sorted(folder.glob(f"*/{JOURNAL}"))
         hint = f" Name a folder inside it, such as {inside[-1].parent}." if inside else ""
         raise SetupError(f"{folder} holds no textopt run.{hint}")
-    return replace(Result.from_json(facts["result"], folder), **spend_fields(read_totals(folder)))
+    result = result_from(facts["result"], read_texts(folder), folder)
+    return replace(result, **spend_fields(read_totals(folder)))
 
 
 def _task(options: dict[str, Any]) -> Task:

@@ -14,7 +14,7 @@ from textopt_core.engine.recording import RowForm, recorded_proposals
 from textopt_core.engine.rollouts import outcome_from
 from textopt_core.protocols import events
 from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plain import canonical
+from textopt_core.protocols.plain import digest
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.result import CandidateRecord, Result
 from textopt_core.protocols.rows import RowReader
@@ -165,7 +165,7 @@ def _records(result: Result, history: History) -> dict[int, CandidateRecord]:
     records = dict(enumerate(result.candidates))
     if result.stop_reason != "unfinished":
         return records
-    later = {record.id: record for record in recorded_proposals(history.facts)}
+    later = {record.id: record for record in recorded_proposals(history)}
     if any(later[id].texts != records[id].texts for id in later.keys() & records.keys()):
         return records  # a resumed search has branched off, and has stored no result of its own yet
     validated = {id: record for id, record in records.items() if record.status == "validated"}
@@ -176,11 +176,11 @@ def _records(result: Result, history: History) -> dict[int, CandidateRecord]:
 def _digests(records: Iterable[CandidateRecord], history: History) -> dict[int, str]:
     """The digest of each candidate that was run. Stored texts are redacted, so they are matched."""
     unclaimed = defaultdict(list)
-    for name, texts in history.candidates.items():
-        unclaimed[canonical(texts)].append(name)
+    for name in dict.fromkeys(rollout.candidate for rollout in history.rollouts):
+        unclaimed[digest(history.candidates[name])].append(name)
     # Of proposals with the same texts, only one was run. Redaction may make several look alike.
     records = sorted(records, key=lambda record: record.status == "rejected")
-    return {r.id: names.pop(0) for r in records if (names := unclaimed[canonical(r.texts)])}
+    return {r.id: names.pop(0) for r in records if (names := unclaimed[digest(r.texts)])}
 
 
 def _candidate(record: CandidateRecord) -> Candidate:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from textopt_core.engine.halt import SearchStopped
@@ -90,21 +91,23 @@ class Accounts:
 
     def note_reflections(self, started: float, paid_before: int) -> None:
         """Learn how long a batch of reflections takes, if it was really run."""
-        if self._journal.totals.calls["reflection"] > paid_before:
-            self._journal.put(seconds_to_reflect=self.seconds - started)
+        if count := self._journal.totals.calls["reflection"] - paid_before:
+            seconds = self.seconds - started
+            self._journal.put(seconds_to_reflect=seconds, seconds_a_reflection=seconds / count)
 
     def reading(self, uncommitted: int) -> Reading:
         """The rollouts that can still be paid for, and the cap that says so."""
         return self._journaled("", lambda totals: self._rollouts_left(totals, uncommitted))
 
-    def reflections_left(self, sweep: int) -> Reading:
-        """How many can be made at once and leave the dollars and seconds for `sweep` rollouts.
+    def reflections_left(self, sweep: int, each: int) -> Reading:
+        """How many can be made at once, with `each` rollouts apiece, and leave enough for `sweep`.
 
         A search cannot tell this from `reading`, which shows only the tightest cap.
         """
         if not (self._budget.max_cost_usd or self._budget.max_seconds):
             return _UNLIMITED, "max_metric_calls"
-        return self._journaled(" to reflect", lambda totals: self._reflections_left(totals, sweep))
+        left = partial(self._reflections_left, sweep=sweep, each=each)
+        return self._journaled(f" to reflect with {each}" if each else " to reflect", left)
 
     def _journaled(self, subject: str, left: Callable[[Totals], dict[str, int]]) -> Reading:
         """The least that any cap leaves. It is stored, so a replay decides as the first run did."""
@@ -132,15 +135,19 @@ class Accounts:
             left["max_seconds"] = _how_many(self.seconds_left, pace)
         return left
 
-    def _reflections_left(self, totals: Totals, sweep: int) -> dict[str, int]:
+    def _reflections_left(self, totals: Totals, sweep: int, each: int) -> dict[str, int]:
         left, facts = {}, self._journal.facts
         if self._budget.max_cost_usd:
             dollars = self._dollars_left(totals, "reflection") - sweep * self._recent_cost * _MARGIN
-            each = totals.charges["reflection"].picodollars / max(1, totals.calls["reflection"])
-            left["max_cost_usd"] = _how_many(dollars, each / PICO)
+            price = totals.charges["reflection"].picodollars / max(1, totals.calls["reflection"])
+            left["max_cost_usd"] = _how_many(dollars, price / PICO + each * self._recent_cost)
         if self._budget.max_seconds:
-            needed = facts.get("seconds_to_reflect", 0) + sweep * facts.get("seconds_a_rollout", 0)
-            left["max_seconds"] = _UNLIMITED if self.seconds_left > needed * _MARGIN else 0
+            pace = facts.get("seconds_a_rollout", 0)
+            seconds = self.seconds_left - sweep * pace * _MARGIN
+            count = _how_many(seconds, facts.get("seconds_a_reflection", 0) + each * pace)
+            # Fewer at once may take as long as the last batch did, and more may have to queue.
+            fits = seconds > facts.get("seconds_to_reflect", 0) * _MARGIN
+            left["max_seconds"] = count if fits else 0
         return left
 
     def _dollars_left(self, totals: Totals, kind: Kind) -> float:

@@ -234,6 +234,12 @@ def read_facts(folder: Path | None) -> dict[str, Json]:
         return _facts(db) if db else {}
 
 
+def read_texts(folder: Path) -> dict[str, Json]:
+    """The texts of each candidate, by digest."""
+    with _reading(folder) as db:
+        return _pairs(db, "candidates") if db else {}
+
+
 def read_totals(folder: Path) -> Totals:
     with _reading(folder) as db:
         return _calls(db)[0] if db else Totals()

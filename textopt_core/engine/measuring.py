@@ -117,7 +117,7 @@ class Measuring:
         wiring, outcomes = self._wiring, None
         if self.stop_reason == "finished":
             remote = wiring.remote if plan is wiring.plan else None  # workers have no stand-in
-            rollouts = Rollouts(plan, wiring.dispatcher, wiring.reporting, remote)
+            rollouts = Rollouts(plan, wiring.dispatcher, wiring.reporting, wiring.texts, remote)
             try:
                 outcomes = await rollouts.run(self._affordable(trials), phase, 0)
                 wiring.dispatcher.require_success("rollout")

@@ -11,6 +11,7 @@ from textopt_core.engine.plan import Plan
 from textopt_core.engine.reporting import Reporting
 from textopt_core.engine.scale import Mark, Scale, mean_score
 from textopt_core.protocols.events import CandidateRejected, CandidateValidated, LeaderChanged
+from textopt_core.protocols.plain import digest
 from textopt_core.protocols.records import Candidate, Outcome
 from textopt_core.protocols.result import CandidateRecord
 
@@ -23,8 +24,7 @@ class Pool:
     ) -> None:
         self._plan, self._scale, self._reporting = plan, scale, reporting
         self._on_new_leader = on_new_leader
-        self._by_content: dict[tuple[str, ...], Candidate] = {}
-        self.candidates: list[Candidate] = []
+        self._by_content: dict[str, Candidate] = {}
         self.records: list[CandidateRecord] = []
         self.sweeps: dict[int, tuple[Mark, ...]] = {}
         self.seed = self.leader = self._add(plan.task.seed_candidate, (), "seed", 0)
@@ -50,13 +50,13 @@ class Pool:
         for name, text in changes.items():
             if text != before[name]:
                 objection = objection or self._objection(name, text)
-        if not objection and (twin := self.find(child.texts)):
-            objection = f"it repeats candidate {twin.id}"
+        if not objection:
+            twin = self._by_content.setdefault(_content(child.texts), child)
+            objection = None if twin is child else f"it repeats candidate {twin.id}"
         if objection:
             self.refused_in_a_row += 1
             self.reject(child, objection)
             return None
-        self._by_content[_content(child.texts)] = child
         self.admitted += 1
         self.refused_in_a_row = 0
         return child
@@ -99,12 +99,9 @@ class Pool:
     def _add(
         self, texts: Mapping[str, str], parents: Sequence[Candidate], source: str, iteration: int
     ) -> Candidate:
-        id, parent_ids = len(self.candidates), tuple(parent.id for parent in parents)
-        self.candidates.append(
-            Candidate(id, MappingProxyType(dict(texts)), parent_ids, source, iteration)
-        )
+        id, parent_ids = len(self.records), tuple(parent.id for parent in parents)
         self.records.append(CandidateRecord(id, dict(texts), parent_ids, source, iteration))
-        return self.candidates[id]
+        return Candidate(id, MappingProxyType(dict(texts)), parent_ids, source, iteration)
 
     def _objection(self, name: str, text: str) -> str | None:
         component, cap = self._plan.components[name], self._plan.task.length_cap(name)
@@ -120,5 +117,5 @@ class Pool:
         return None if component.demos else component.objection(text)
 
 
-def _content(texts: Mapping[str, str]) -> tuple[str, ...]:
-    return tuple(text.strip() for text in texts.values())
+def _content(texts: Mapping[str, str]) -> str:
+    return digest([text.strip() for text in texts.values()])

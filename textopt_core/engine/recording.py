@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-from textopt_core.engine.journal import Journal, Moment, rollout_key
+from textopt_core.engine.journal import History, Journal, Moment, rollout_key
 from textopt_core.engine.secrets import Redactor
+from textopt_core.engine.stored import TextStore, record_from
 from textopt_core.protocols.datasets import Source, source_of
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.events import (
@@ -41,7 +42,7 @@ class RowForm(NamedTuple):
             return datum
         plain = Plain(_MAX_ROW_CHARACTERS)
         form = plain(reader.input(datum)), plain(reader.expected(datum)), source_of(datum)
-        return cls.from_json(redacted(form, redactor))
+        return cls.from_json(redactor.clean_json(form))
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
@@ -49,29 +50,20 @@ class RowForm(NamedTuple):
         return cls(input, expected, source and Source(*source))
 
 
-def redacted(value: Json, redactor: Redactor) -> Json:
-    return json.loads(redactor.clean(json.dumps(value)))
-
-
-def recorded_proposals(facts: Mapping[str, Json]) -> list[CandidateRecord]:
+def recorded_proposals(history: History) -> list[CandidateRecord]:
     """The proposals that were run or judged. On other terms, a search numbered them otherwise."""
-    terms = digest(facts.get("terms"))
-    stored = (value for name, value in facts.items() if name.startswith(_PROPOSAL))
-    return [
-        CandidateRecord(**r | {"parents": tuple(r["parents"]), "scores": tuple(r["scores"])})
-        for made_on, r in stored
-        if made_on == terms
-    ]
+    terms = digest(history.facts.get("terms"))
+    stored = (value for name, value in history.facts.items() if name.startswith(_PROPOSAL))
+    return [record_from(form, history.candidates) for made_on, form in stored if made_on == terms]
 
 
 class Recorder:
     """Stores the held-out rows at the start, and training rows and proposals as they come up."""
 
-    def __init__(self, journal: Journal, redactor: Redactor) -> None:
-        self._journal, self._redactor = journal, redactor
+    def __init__(self, journal: Journal, texts: TextStore, redactor: Redactor) -> None:
+        self._journal, self._texts, self._redactor = journal, texts, redactor
         self._reader = RowReader()
         self._seen: set[str] = set()
-        self._digests: dict[int, str] = {}
         self._moments: dict[str, Moment] = {}
         self._proposals: set[int] = set()
 
@@ -103,19 +95,17 @@ class Recorder:
         candidate, row, spend = event.candidate, event.outcome.row, event.spend
         if row.id not in self._seen:
             self._store([row])
-        if candidate.id not in self._digests:
-            self._digests[candidate.id] = digest(dict(candidate.texts))
         if candidate.id not in self._proposals:
             lineage = candidate.parents, candidate.source, candidate.iteration
             self._store_proposal(CandidateRecord(candidate.id, dict(candidate.texts), *lineage))
-        self._moments[rollout_key(self._digests[candidate.id], row, event.repeat)] = Moment(
+        self._moments[rollout_key(self._texts.digest(candidate.texts), row, event.repeat)] = Moment(
             event.iteration, event.phase, spend.metric_calls, spend.cost_usd, spend.seconds
         )
 
     def _store_proposal(self, record: CandidateRecord) -> None:
         """The stored result is renewed only for a new leader, so a kill would lose these."""
         self._proposals.add(record.id)
-        stored = digest(self._journal.facts.get("terms")), redacted(vars(record), self._redactor)
+        stored = digest(self._journal.facts.get("terms")), self._texts.record_form(record)
         self._journal.put(**{f"{_PROPOSAL}{record.id}": stored})
 
     def _store(self, rows: Iterable[Row]) -> None:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from textopt_core.engine.journal import Journal
 from textopt_core.engine.recording import Recorder
 from textopt_core.engine.secrets import Redactor
 from textopt_core.protocols.calling import name_of
@@ -28,17 +27,17 @@ class Delivery(Reporter, Protocol):
 
 
 class Reporting:
-    """With a journal, it also stores what a later replay of the events needs."""
+    """With a recorder, it also stores what a later replay of the events needs."""
 
     def __init__(
         self,
         reporters: Iterable[Reporter | Callable[[Event], None]],
         redactor: Redactor,
-        journal: Journal | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
-        self._recorder = Recorder(journal, redactor) if journal else None
+        self._recorder = recorder
         self._couriers = [_Courier(reporter, redactor) for reporter in reporters]
-        self.is_heard = bool(self._couriers or journal)
+        self.is_heard = bool(self._couriers or recorder)
 
     def send(self, event: Event) -> None:
         if self._recorder:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from textopt_core.engine.journal import rollout_key
 from textopt_core.engine.plan import Plan
 from textopt_core.engine.remote import Remote
 from textopt_core.engine.reporting import Reporting
+from textopt_core.engine.stored import TextStore
 from textopt_core.protocols.demos import Demo, format_demos, parse_demos
 from textopt_core.protocols.events import RolloutFinished
 from textopt_core.protocols.plain import Json, digest
@@ -30,12 +30,16 @@ class Rollouts:
     """Turns trials into calls, and their results into outcomes."""
 
     def __init__(
-        self, plan: Plan, dispatcher: Dispatcher, reporting: Reporting, remote: Remote | None = None
+        self,
+        plan: Plan,
+        dispatcher: Dispatcher,
+        reporting: Reporting,
+        texts: TextStore,
+        remote: Remote | None,
     ) -> None:
         self.task, self.dispatcher, self.reporting = plan.task, dispatcher, reporting
-        self.remote = remote
+        self.remote, self._texts = remote, texts
         self._demo_components = [name for name, each in plan.components.items() if each.demos]
-        self._digests: dict[int, str] = {}
         self._origins: dict[str, str] = {}
         self.last_error: Exception | None = None
 
@@ -52,12 +56,7 @@ class Rollouts:
         return [outcome_from(row, call[0]) for row, call in found if call]
 
     def key(self, trial: Trial) -> str:
-        candidate, row, repeat = trial
-        if (name := self._digests.get(candidate.id)) is None:
-            name = self._digests[candidate.id] = digest(dict(candidate.texts))
-            texts = self.dispatcher.redactor.clean(json.dumps(dict(candidate.texts)))
-            self.dispatcher.journal.put_candidate(name, texts)
-        return rollout_key(name, row, repeat)
+        return rollout_key(self._texts.digest(trial.candidate.texts), trial.row, trial.repeat)
 
     def remember_origins(self, demos: Iterable[Demo]) -> None:
         self._origins.update({format_demos([d]): d.origin for d in demos if d.origin})

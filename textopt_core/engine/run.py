@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import time
 import uuid
@@ -57,7 +58,7 @@ class _Run:
     def __init__(self, wiring: Wiring) -> None:
         plan, task = wiring.plan, wiring.plan.task
         self._wiring, self._plan, self._halt = wiring, plan, wiring.halt
-        self._folder, self._journal, self._redactor = wiring.folder, wiring.journal, wiring.redactor
+        self._folder, self._journal = wiring.folder, wiring.journal
         self._reporting, self._accounts = wiring.reporting, wiring.accounts
         self._dispatcher, self._rollouts = wiring.dispatcher, wiring.rollouts
         scale = Scale(task.score_range or task.adapter.score_range)
@@ -71,6 +72,7 @@ class _Run:
         }
         self._stop_reason = "unfinished"
         self._saved_at = 0.0
+        self._next_snapshot: asyncio.TimerHandle | None = None
 
     async def execute(self) -> Result:
         try:
@@ -93,7 +95,7 @@ class _Run:
                 run_id=uuid.uuid4().hex,
                 fingerprint=plan.fingerprint,
                 splits=plan.splits.to_json(),
-                result=self._stored_form(self._result()),
+                result=self._wiring.texts.result_form(self._result()),
             )
         terms = describe([task.budget, plan.outline, task.max_length, task.guidance])
         had_its_time = task.max_seconds and journal.facts["result"]["stop_reason"] == "max_seconds"
@@ -131,14 +133,13 @@ class _Run:
             reason = stop.reason
         finally:
             self._recall_earlier_winner()
-        self._stop_reason = reason
         if self._plan.splits.test and search.marks(search.seed) and self._halt.cause is None:
             self._held_out = await score_held_out(
                 self._plan.splits.test, self._pool, search.scale, self._rollouts, search.iteration
             )
         self._dispatcher.close(keep_losses=self._halt.cause is None)
-        if isinstance(self._halt.cause, SearchStopped):
-            self._stop_reason = self._halt.cause.reason
+        cause = self._halt.cause
+        self._stop_reason = cause.reason if isinstance(cause, SearchStopped) else reason
 
     async def _validate_seed(self) -> None:
         """Sweep the seed. A bug that breaks every row shows on a few, before all are paid for."""
@@ -200,20 +201,24 @@ class _Run:
         return sum(charge.picodollars for charge in charges) / len(charges) / PICO
 
     def _snapshot(self) -> None:
-        """Keep a result that can be read if the run is killed."""
-        is_due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SNAPSHOTS
-        if is_due and not self._accounts.replaying:
+        """Keep a result that can be read if the run is killed: now, or within a second."""
+        if not self._folder or self._accounts.replaying or self._next_snapshot:
+            return
+        if (wait := self._saved_at + _SECONDS_BETWEEN_SNAPSHOTS - time.monotonic()) > 0:
+            loop = asyncio.get_running_loop()
+            self._next_snapshot = loop.call_later(wait, lambda: self._save(self._result()))
+        else:
             self._save(self._result())
 
     def _save(self, result: Result) -> Result:
+        if self._next_snapshot:
+            self._next_snapshot.cancel()
+            self._next_snapshot = None
         if self._folder:
             with suppress(RunError):  # the caller still gets the result, and a resume rebuilds it
-                self._journal.put(result=self._stored_form(result))
+                self._journal.put(result=self._wiring.texts.result_form(result))
         self._saved_at = time.monotonic()
         return result
-
-    def _stored_form(self, result: Result) -> Any:
-        return json.loads(self._redactor.clean(json.dumps(result.to_json())))
 
     def _result(self) -> Result:
         pool, splits, held_out = self._pool, self._plan.splits, self._held_out

@@ -87,6 +87,19 @@ class Search:
             self.stop_reason = cap
         return left >= rollouts
 
+    def affordable_reflections(self, rollouts_each: int) -> int:
+        """How many to make at once, if each leads to that many rollouts and one sweep must follow.
+
+        Under a cap on dollars or time it is at most one, until the first has shown its price.
+        """
+        sweep = len(self.validation)
+        count = min(
+            max(0, self.remaining() - sweep) // rollouts_each,
+            self._accounts.reflections_left(sweep, rollouts_each)[0],
+        )
+        has_price = self.task.max_cost_usd or self.task.max_seconds
+        return min(1, count) if has_price and not self.reflections_used else count
+
     def next_step(self, rollouts: float = 1) -> bool:
         """Begin a step that takes this many rollouts, unless the search should end."""
         self._end_if_idle()
@@ -225,7 +238,7 @@ class Search:
 
     async def _draft(self, revisions: list[Revision]) -> list[Draft]:
         """Ask for as many as leave the last sweep its time and money. If none, end the search."""
-        count, cap = self._accounts.reflections_left(len(self.validation))
+        count, cap = self._accounts.reflections_left(len(self.validation), 0)
         if revisions and not count:
             self._cap_on_reflection = cap
         unasked = [

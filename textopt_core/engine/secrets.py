@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from textopt_core.protocols.plain import Json
 from textopt_core.protocols.usage import Model
 
 _HIDDEN = "[redacted]"
@@ -33,6 +34,9 @@ class Redactor:
         for secret in self._unmistakable:
             text = text.replace(secret, _HIDDEN)
         return text
+
+    def clean_json(self, value: Json) -> Json:
+        return json.loads(self.clean(json.dumps(value)))
 
     def error(self, error: BaseException) -> str:
         """An exception as short text. Providers echo keys in these, so they are searched harder."""

@@ -14,10 +14,12 @@ from textopt_core.engine.halt import Halt
 from textopt_core.engine.journal import Journal
 from textopt_core.engine.plan import Plan, check_same_task
 from textopt_core.engine.progress import Progress
+from textopt_core.engine.recording import Recorder
 from textopt_core.engine.remote import Remote, workers_of
 from textopt_core.engine.reporting import Reporting
 from textopt_core.engine.rollouts import Rollouts, Trial
 from textopt_core.engine.secrets import Redactor
+from textopt_core.engine.stored import TextStore
 from textopt_core.protocols.calling import THREADS, thread_pool
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.executor import Workers
@@ -44,14 +46,14 @@ class Wiring:
         self.plan, self.folder, self.journal, self.halt = plan, folder, journal, halt
         self.redactor = Redactor((task.adapter.models or ()) + (models_of(task.reflect) or ()))
         progress = [Progress()] if task.progress and watched else []
+        self.texts = TextStore(journal, self.redactor)
         is_stored_search = folder and plan.splits.validation  # only such a run can be replayed
-        self.reporting = Reporting(
-            [*progress, *task.reporters], self.redactor, journal if is_stored_search else None
-        )
+        recorder = Recorder(journal, self.texts, self.redactor) if is_stored_search else None
+        self.reporting = Reporting([*progress, *task.reporters], self.redactor, recorder)
         self.accounts = Accounts(task.budget, journal, len(plan.splits.test))
         self.dispatcher = Dispatcher(task, journal, self.accounts, halt, self.redactor)
         self.remote = Remote(workers, self.accounts, halt, self.redactor) if workers else None
-        self.rollouts = Rollouts(plan, self.dispatcher, self.reporting, self.remote)
+        self.rollouts = Rollouts(plan, self.dispatcher, self.reporting, self.texts, self.remote)
 
     def nothing_scored(self, who: str, outcomes: Mapping[Trial, Outcome]) -> RunError:
         """The error for trials of which none got a score."""

@@ -87,6 +87,11 @@ class CandidateRecord:
     failed: int = 0
     details: dict[str, Json] = field(default_factory=dict)
 
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        """A record as `Result.to_json` gives it."""
+        return cls(**data | {"parents": tuple(data["parents"]), "scores": tuple(data["scores"])})
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Result(Report):
@@ -182,16 +187,12 @@ class Result(Report):
     def from_json(cls, data: Json, run_dir: Path | None = None) -> Self:
         """The inverse of `to_json`."""
         gain = data["test_gain"]
-        records = [
-            CandidateRecord(**r | {"parents": tuple(r["parents"]), "scores": tuple(r["scores"])})
-            for r in data["candidates"]
-        ]
         typed = {
             "test_gain": None if gain is None else Gain(**gain),
             "audit": data["audit"] and Audit.from_json(data["audit"]),
             "usage": Usage(**data["usage"]),
             "test_usage": Usage(**data["test_usage"]),
             "warnings": [RunWarning(**warning) for warning in data["warnings"]],
-            "candidates": records,
+            "candidates": list(map(CandidateRecord.from_json, data["candidates"])),
         }
         return cls(**data | typed, run_dir=run_dir)

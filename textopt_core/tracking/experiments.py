@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from textopt_core.engine.recording import RowForm, redacted
+from textopt_core.engine.recording import RowForm
 from textopt_core.engine.scale import mean_score
 from textopt_core.engine.secrets import Redactor
 from textopt_core.protocols.datasets import Source
@@ -154,10 +154,10 @@ class RunView:
         if experiment.split == "test":
             late["seed_score"] = result.test_seed_score
             late["gain"] = result.to_json()["test_gain"]
-        experiment.metadata |= self._about(result.candidates[id]) | redacted(late, self._redactor)
+        experiment.metadata |= self._about(result.candidates[id]) | self._redactor.clean_json(late)
 
     def rollout(self, event: RolloutFinished) -> Entry:
-        row, texts = event.outcome.row, redacted(dict(event.candidate.texts), self._redactor)
+        row, texts = event.outcome.row, self._redactor.clean_json(dict(event.candidate.texts))
         labels = {
             "run_id": self._start.run_id,
             "iteration": event.iteration,
@@ -181,7 +181,7 @@ class RunView:
             "iteration": record.iteration,
             "details": record.details,
         }
-        about = redacted(about, self._redactor)
+        about = self._redactor.clean_json(about)
         return {**about, "texts_digest": digest(about["texts"])}
 
     def _form(self, row: Row) -> RowForm:

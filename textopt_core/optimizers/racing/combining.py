@@ -27,9 +27,7 @@ async def combine(ledger: Ledger, race: Race, runners: list[Runner]) -> list[Run
         for case in runner.cases:
             own = [entry for entry in runner.won if entry in case.near] or list(runner.won)
             ledger.credits[case.edit.new.strip()] += own if case.edit.new else []
-            outdated += filter(
-                ledger.fails, case.near if case.is_specific else ledger.entries.values()
-            )
+            outdated += filter(ledger.fails, case.near) if case.is_specific else ledger.failing()
     ledger.advance(child, outdated)
     ledger.record(fixed.values())
     return [runner for runner in runners if runner not in joined]

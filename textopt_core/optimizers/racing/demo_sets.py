@@ -87,9 +87,7 @@ async def _proposals(
 
 def _with_failures(search: Search, ledger: Ledger, current: demos.DemoSet) -> demos.DemoSet:
     """The current demos, with the right answers to some rows that the leader gets wrong."""
-    failing = [
-        entry for entry in ledger.entries.values() if ledger.fails(entry) and not entry.stale
-    ]
+    failing = [entry for entry in ledger.failing() if not entry.stale]
     chosen = search.rng.sample(failing, min(len(failing), demos.MOST_LABELLED // 4))
     fixed = {}
     for name, own in current.items():

@@ -40,6 +40,12 @@ def passages(text: str) -> tuple[str, ...]:
     return tuple(_PASSAGE.findall(text))
 
 
+@lru_cache(maxsize=64)
+def passage_set(text: str) -> frozenset[str]:
+    """The passages without the space before them."""
+    return frozenset(map(str.strip, passages(text)))
+
+
 def edits_between(component: str, before: str, after: str) -> list[Edit]:
     """What `after` adds, removes and rewords. Moving a passage is no edit."""
     old, new = passages(before), passages(after)
@@ -87,16 +93,20 @@ def _in_blocks(edits: list[Edit]) -> list[Edit]:
 def _apply(text: str, edits: list[Edit]) -> str:
     if edits[0].at is None:
         return edits[0].new
-    slots = [[], *([passage] for passage in passages(text))]
-    for edit in dict.fromkeys(edits):
-        slot = slots[(edit.at or 0) + 1]
+    slots = ["", *passages(text)]
+    # Replacements first, so that additions follow them.
+    for edit in sorted(dict.fromkeys(edits), key=lambda edit: not edit.old):
+        place = (edit.at or 0) + 1
         if edit.old:
-            slot[0] = _space_before(edit.old) + edit.new.lstrip() if edit.new else ""
+            slots[place] = _space_before(edit.old) + edit.new.lstrip() if edit.new else ""
         else:
-            slot.append(edit.new)
-    parts = (part for slot in slots for part in slot if part)
-    body = "".join(part if _space_before(part) else f"\n{part}" for part in parts).strip()
+            slots[place] += _set_apart(edit.new)
+    body = "".join([slots[0], *map(_set_apart, slots[1:2]), *slots[2:]]).strip()
     return _space_before(text) + body + text[len(text.rstrip()) :]
+
+
+def _set_apart(passage: str) -> str:
+    return f"\n{passage}" if passage and not passage[0].isspace() else passage
 
 
 def _space_before(text: str) -> str:
@@ -106,9 +116,9 @@ def _space_before(text: str) -> str:
 def _match(old: tuple[str, ...], new: tuple[str, ...]) -> dict[int, int]:
     """For each new passage that repeats or rewords an old one, the old one's number."""
     places = defaultdict(list)
-    for at, passage in enumerate(old):
-        places[passage.strip()].append(at)
-    origin = {n: places[p.strip()].pop(0) for n, p in enumerate(new) if places[p.strip()]}
+    for at, passage in enumerate(map(str.strip, old)):
+        places[passage].append(at)
+    origin = {n: places[p].pop(0) for n, p in enumerate(map(str.strip, new)) if places[p]}
     free = set(range(len(old))) - set(origin.values())
     if not free:
         return origin

@@ -28,12 +28,20 @@ class Focus:
     def without_quotes(self, before: str, after: str, shown: Iterable[Row]) -> str:
         """`after` less new lines that repeat one of the rows `shown`, or repeat each other."""
         phrases = [phrase for row in shown for phrase in self._phrases(row)]
-        old, seen, kept = [each.strip() for each in passages(before)], set(), list[str]()
+        old_lines, seen, kept = set(before.split("\n")), set[str](), list[str]()
+
+        def is_needless(line: str, phrase: str) -> bool:
+            return (
+                phrase.count(" ") > _FEW_WORDS
+                and (
+                    phrase in seen or any(p in phrase and self._rows_with[p] == 1 for p in phrases)
+                )
+                and not any(passage.strip() in line for passage in passages(before))
+            )
+
         for line in after.split("\n"):
             phrase = phrase_of(line)
-            is_new = phrase.count(" ") > _FEW_WORDS and not any(each in line for each in old)
-            quotes = any(each in phrase and self._rows_with[each] == 1 for each in phrases)
-            if not is_new or not (quotes or phrase in seen):
+            if line in old_lines or not is_needless(line, phrase):
                 kept.append(line)
             elif kept and not kept[-1].strip():
                 kept.pop()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from statistics import median
 
 from textopt_core.engine.rollouts import Trial
 from textopt_core.engine.search import Search
+from textopt_core.engine.splits import distinct
 from textopt_core.optimizers.racing.words import Index, Words, words_of
 from textopt_core.protocols.plain import Plain, as_text
 from textopt_core.protocols.records import Candidate, Outcome, Row
@@ -65,7 +67,7 @@ class Ledger:
         self._search, self._scale = search, search.scale
         self.leader = search.seed
         self._leaders = {search.seed}
-        self.rows = list({row.id: row for row in search.training}.values())
+        self.rows = distinct(search.training)
         self.unseen = search.rng.sample(self.rows, len(self.rows))
         self.entries: dict[Row, Entry] = {}
         self.inputs: Index[Entry] = Index()
@@ -95,9 +97,9 @@ class Ledger:
 
     def lower_the_bar(self) -> bool:
         """Count smaller shortfalls as failures too. Says whether that found any."""
-        failing = sum(map(self.fails, self.entries.values()))
+        before = self.failing()
         self._bar /= 2
-        return sum(map(self.fails, self.entries.values())) > failing
+        return len(self.failing()) > len(before)
 
     def forget_the_oldest(self) -> None:
         """Every round reads the whole ledger, so it is kept to a size that is sample enough."""
@@ -135,7 +137,15 @@ class Ledger:
         return 1 if difference > 0 else -1
 
     def fails(self, entry: Entry) -> bool:
-        return self._falls_short(entry.worths[-1])
+        return entry.worths[-1] < self._pass_mark
+
+    def failing(self) -> list[Entry]:
+        mark = self._pass_mark
+        return [entry for entry in self.entries.values() if entry.worths[-1] < mark]
+
+    def passing(self) -> list[Entry]:
+        mark = self._pass_mark
+        return [entry for entry in self.entries.values() if entry.worths[-1] >= mark]
 
     def is_guard(self, entry: Entry) -> bool:
         """Whether the row goes well enough, and steadily enough, for harm to show on it."""
@@ -145,13 +155,11 @@ class Ledger:
 
     def persistent(self) -> list[Entry]:
         """The rows that fail, and have lately failed more often than not: twice more, if noisy."""
-        needed = 2 if self.noise > _NOISY else 1
+        needed, mark = 2 if self.noise > _NOISY else 1, self._pass_mark
         return [
             entry
-            for entry in self.entries.values()
-            if self.fails(entry)
-            and not entry.stale
-            and 2 * sum(map(self._falls_short, entry.worths)) - len(entry.worths) >= needed
+            for entry in self.failing()
+            if not entry.stale and sum(1 if w < mark else -1 for w in entry.worths) >= needed
         ]
 
     def near(self, words: Words) -> tuple[list[Entry], bool]:
@@ -202,6 +210,8 @@ class Ledger:
         small = [each for each in self._wobbles if each < self._scale.span / 2]
         self.tolerance = min(3 * median(small or [0]), self._scale.span / 5)
 
-    def _falls_short(self, worth: float) -> bool:
+    @property
+    def _pass_mark(self) -> float:
+        """While all scores are alike, none is known to be good."""
         shortfall = max(self._bar * self._scale.span, 2 * self.tolerance)
-        return self._scale.is_flat or worth < self._scale.high - shortfall
+        return math.inf if self._scale.is_flat else self._scale.high - shortfall

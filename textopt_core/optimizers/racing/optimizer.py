@@ -42,7 +42,7 @@ class RacingOptimizer(Optimizer):
         reviser, demo_sets = Reviser(search, ledger), DemoSets(search, ledger)
         search.promote(search.seed)
         idle = checked_at = 0
-        needs: float = _LEAST_ROUND
+        needs = _LEAST_ROUND
         while idle < _PATIENCE and search.next_step(sweep + needs):
             ledger.forget_the_oldest()
             revises = bool(search.instructions) and search.outline.can_reflect
@@ -55,12 +55,11 @@ class RacingOptimizer(Optimizer):
             if is_due and ledger.spare() >= _SWEEPS_AROUND_A_CHECK * sweep:
                 await _validate_leader(search, ledger)
                 checked_at = search.rollouts_used
-            has_moved = ledger.leader is not search.seed
-            needs = max(_WORTH_A_ROUND if has_moved else _LEAST_ROUND, reviser.least_spare)
+            needs = _LEAST_ROUND if ledger.leader is search.seed else _WORTH_A_ROUND
         await _validate_leader(search, ledger)
         if idle < _PATIENCE:
             return None
-        is_flawless = not ledger.unseen and not any(map(ledger.fails, ledger.entries.values()))
+        is_flawless = not ledger.unseen and not ledger.failing()
         return "no_failures" if is_flawless else "finished"
 
 

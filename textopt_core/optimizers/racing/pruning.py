@@ -6,7 +6,7 @@ from collections import Counter
 
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.racing.combining import combine
-from textopt_core.optimizers.racing.edits import Edit, passages
+from textopt_core.optimizers.racing.edits import Edit, passage_set, passages
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
 from textopt_core.optimizers.racing.race import Race, Runner
 
@@ -69,7 +69,7 @@ class Pruner:
     def _removals(self) -> list[Edit]:
         removals = []
         for name in self._search.instructions:
-            own = set(map(str.strip, passages(self._search.seed.texts[name])))
+            own = passage_set(self._search.seed.texts[name])
             numbered = enumerate(passages(self._ledger.leader.texts[name]))
             removals += [Edit(name, at, text) for at, text in numbered if text.strip() not in own]
         return removals
@@ -83,5 +83,5 @@ class Pruner:
             if (entry in near or not is_specific)
             and (passage, entry) not in self._accused
             and entry.passed_under
-            and passage not in map(str.strip, passages(entry.passed_under.texts[edit.component]))
+            and passage not in passage_set(entry.passed_under.texts[edit.component])
         ]

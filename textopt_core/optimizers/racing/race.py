@@ -180,7 +180,9 @@ class Race:
             case.suspicion -= self._relief(case) * (outcome.status != "lost")
             case.tried += 1
             return
-        case.alone = self.child([ledger.leader], [case.edit], "single_edit") or candidate
+        case.alone = (
+            case.alone or self.child([ledger.leader], [case.edit], "single_edit") or candidate
+        )
         if case.alone is candidate:
             case.suspicion += math.log(max(case.harm / ledger.noise, 1.5))
             case.tried += 1

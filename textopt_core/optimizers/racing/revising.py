@@ -16,36 +16,22 @@ from textopt_core.optimizers.racing.race import Race, Runner
 from textopt_core.protocols.records import Candidate
 
 _MOST_AT_ONCE = 6
-_ROLLOUTS_A_REVISION = 25
+_ROLLOUTS_A_REVISION, _ROLLOUTS_A_MERGE = 25, 13
 
 
 class Reviser:
+    """Keeps what earlier rounds taught about blame, pruning and quoting."""
+
     def __init__(self, search: Search, ledger: Ledger) -> None:
         self._search, self._ledger = search, ledger
         self._blame = Blame(search)
         self._pruner = Pruner(search, ledger)
         self._focus = Focus(search, ledger)
-        # What reflecting last took from a cap on dollars or time, in rollouts: in all, and each.
-        self._toll = self._price = 0.0
-        self._is_price_known = not (search.task.max_cost_usd or search.task.max_seconds)
-
-    @property
-    def least_spare(self) -> float:
-        """What reflecting again needs. Fewer reflections cost less, but may take as long."""
-        return 1.5 * (self._toll if self._search.task.max_seconds else self._price)
-
-    @property
-    def width(self) -> int:
-        """How many reflections to make at once. One, until it is known what one costs."""
-        spare = self._ledger.spare()
-        if spare < self.least_spare:
-            return 0
-        most = _MOST_AT_ONCE if self._is_price_known else 1
-        return max(1, min(most, int(spare / (_ROLLOUTS_A_REVISION + 2 * self._price))))
 
     async def round(self) -> bool:
         """Whether anything came of it."""
-        wanted = self.width * scouting.FAILURES_EACH
+        affordable = self._search.affordable_reflections(_ROLLOUTS_A_REVISION)
+        wanted = max(1, min(_MOST_AT_ONCE, affordable)) * scouting.FAILURES_EACH
         failures = await scouting.scout(self._ledger, wanted)
         if await self._pruner.undo_harm(self._race()):
             return True
@@ -57,23 +43,16 @@ class Reviser:
     def _race(self) -> Race:
         return Race(self._search, self._ledger, self._blame)
 
-    async def _propose(self, revisions: list[Revision]) -> list[Candidate | None]:
-        before = self._search.remaining()
-        children = await self._search.propose(*revisions)
-        self._toll = max(0, before - self._search.remaining())
-        self._price, self._is_price_known = self._toll / len(revisions), True
-        return children
-
     async def _revise(self, failures: list[Entry], most: int) -> bool:
         search, ledger, blame = self._search, self._ledger, self._blame
-        if not (failures and self.width and ledger.spare()):
+        if not (failures and ledger.spare()):
             return False
         briefs = scouting.deal_briefs(search, ledger, blame, failures, most)
-        children = await self._propose(
-            [
+        children = await search.propose(
+            *(
                 Revision(ledger.leader, name, [e.last for e in failing + passing], build_fix_prompt)
                 for name, failing, passing in briefs
-            ]
+            )
         )
         race = self._race()
         entrants = [
@@ -111,11 +90,11 @@ class Reviser:
         ledger, name = self._ledger, runners[0].edits[0].component
         runners = [runner for runner in runners if runner.edits[0].component == name]
         still_failing = [entry for runner in runners for entry in runner.won if ledger.fails(entry)]
-        if not still_failing or ledger.spare() < _ROLLOUTS_A_REVISION / 2 + 2 * self._toll:
+        if not still_failing or not self._search.affordable_reflections(_ROLLOUTS_A_MERGE):
             return
         builder = merge_prompt([runner.candidate.texts[name] for runner in runners])
-        [child] = await self._propose(
-            [Revision(ledger.leader, name, builder=builder, source="merge")]
+        [child] = await self._search.propose(
+            Revision(ledger.leader, name, builder=builder, source="merge")
         )
         race = self._race()
         if child:

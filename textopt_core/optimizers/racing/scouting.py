@@ -31,7 +31,7 @@ async def scout(ledger: Ledger, wanted: int) -> list[Entry]:
     """Run the leader until `wanted` persistent failures are known, or looking no longer pays."""
     for wave in range(_WAVES):
         persistent = set(ledger.persistent())
-        known = [entry for entry in ledger.entries.values() if ledger.fails(entry)]
+        known = ledger.failing()
         missing = wanted - sum(entry.shown.total() < _SHOWINGS_WHILE_FRESH for entry in persistent)
         if missing <= 0:
             break
@@ -56,8 +56,7 @@ async def scout(ledger: Ledger, wanted: int) -> list[Entry]:
 
 
 def _longest_unseen(ledger: Ledger, count: int) -> list[Row]:
-    passing = [entry for entry in ledger.entries.values() if not ledger.fails(entry)]
-    passing.sort(key=lambda entry: (not entry.stale, entry.seen_at))
+    passing = sorted(ledger.passing(), key=lambda entry: (not entry.stale, entry.seen_at))
     return [entry.row for entry in passing[:count]]
 
 
@@ -68,7 +67,7 @@ def deal_briefs(
     by_component = defaultdict(list)
     for entry in _most_urgent(search, failures, most):
         by_component[blame.culprit(entry)].append(entry)
-    passing = [e for e in ledger.entries.values() if ledger.is_guard(e) and not ledger.fails(e)]
+    passing = list(filter(ledger.is_guard, ledger.passing()))
     briefs = []
     for component, entries in by_component.items():
         count = max(1, round(len(entries) / FAILURES_EACH))
