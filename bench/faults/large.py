@@ -43,8 +43,37 @@ def noise(task, rollouts, optimizer=textopt.RacingOptimizer, padding=0):
     )
 
 
+def levels(size):
+    """Racing stops when all is noise. Here each of 50 lines can always be improved."""
+
+    def level(text, desk):
+        return re.search(rf"Desk {desk} works with care and speed at level (\d+)", text)
+
+    def desk_of(text):
+        return "desk" + str(int(re.search(r"#(\d+):", text)[1]) % 50)
+
+    async def run(candidate, datum):
+        return int(level(candidate["system"], desk_of(datum["text"]))[1])
+
+    async def score(datum, output):
+        return textopt.Score(output, f"Missed {datum['text']} at {desk_of(datum['text'])}")
+
+    async def reflect(prompt):
+        current = prompt.split("```")[1].strip()
+        line = level(current, desk_of(prompt.partition("Missed ")[2]))
+        return f"```\n{current[: line.start(1)]}{int(line[1]) + 1}{current[line.end() :]}\n```"
+
+    seed = "\n".join(f"Desk desk{n} works with care and speed at level 1." for n in range(50))
+    return noise(KeywordTask(2_000, 200, 200), size) | {
+        "seed_candidate": {"system": seed},
+        "score_range": (0, 10**6),
+        "adapter": textopt.FunctionAdapter(run, score),
+        "reflect": reflect,
+    }
+
+
 def rules(size):
-    """Racing stops when all is noise. Here each failing row waits for a rule of its own."""
+    """Each failing row waits for a rule of its own, so the prompt grows with the run."""
     task = KeywordTask(size // 5, 200, 200)
 
     async def run(candidate, datum):
@@ -78,7 +107,8 @@ def outputs(size):
 
 
 CASES = {
-    "rollouts_racing": (rules, 20_000),
+    "rollouts_racing": (levels, 200_000),
+    "growing_prompt": (rules, 200_000),
     "rollouts_gepa": (rollouts, 200_000),
     "rows": (rows, 100_000),
     "validation_rows": (validation_rows, 100_000),
@@ -97,10 +127,11 @@ def measure(case, size):
         memory, started = peak_mb(), time.process_time()
         run_dir = None if case.endswith("no_folder") else folder
         result = textopt.optimize(**options | {"run_dir": run_dir})
-        seconds = time.process_time() - started
+        seconds, grown = time.process_time() - started, peak_mb() - memory
+    text = sum(len(record.texts["system"]) for record in result.candidates)
     return (
-        f"{case:18} {size:>7,}: {result.metric_calls:>7,} rollouts, {seconds:5.1f} s of CPU, "
-        f"{peak_mb() - memory:4.0f} MB above the data ({result.stop_reason})"
+        f"{case:18} {size:>7,}: {result.metric_calls:>7,} rollouts, {text / 1e6:5.1f} MB proposed, "
+        f"{seconds:5.1f} s of CPU, {grown:4.0f} MB above the data ({result.stop_reason})"
     )
 
 

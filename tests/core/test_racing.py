@@ -76,6 +76,25 @@ def test_a_harmful_line_is_shed_and_the_users_own_line_is_kept(task):
     assert "repair" in {record.source for record in result.candidates}
 
 
+@pytest.mark.parametrize(
+    "rewritten",
+    [
+        "Route the ticket.\nNever promise a date to any customer, and say so politely if pressed.",
+        "Pick one queue.\nGive no customer a day of delivery.",
+    ],
+    ids=["reworded", "rewritten"],
+)
+def test_the_users_own_line_is_not_pruned_once_it_has_other_words(task, rewritten):
+    own = "Route the ticket.\nNever promise a date to any customer."
+
+    def reflect(prompt):
+        return task.revise(prompt).replace(own, rewritten)
+
+    seed = {"system": own, "demos": ""}
+    result = race(task, seed_candidate=seed, reflect=reflect, **NO_DEMOS)
+    assert result.test_score == 1 and rewritten in result.best_candidate["system"]
+
+
 def test_a_line_that_does_nothing_is_pruned(task):
     result = race(task, reflect=adding(task, "Think of the stars."), **NO_DEMOS)
     assert result.test_score == 1 and "stars" not in result.best_candidate["system"]

@@ -91,11 +91,13 @@ def _outer_fence(text: str, current: str) -> str | None:
         return inside
     if opener[2].lower() not in _PROSE:
         return None if outside.strip() or current.lstrip().startswith("```") else inside
+    if not before.strip():
+        return inside
     known = set(re.findall(r"\w+", current.lower()))
     kept_inside, kept_outside = (
         len(known & set(re.findall(r"\w+", part.lower()))) for part in (inside, outside)
     )
-    if not before.strip() or kept_inside > kept_outside:
+    if kept_inside > kept_outside:
         return inside
     talks = any(word.lower() not in known for word in _ABOUT_THE_PROMPT.findall(before))
     return inside if talks and kept_outside < 0.8 * max(len(known), 1) else None

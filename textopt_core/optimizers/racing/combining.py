@@ -26,7 +26,7 @@ async def combine(ledger: Ledger, race: Race, runners: list[Runner]) -> list[Run
     for runner in joined:
         for case in runner.cases:
             own = [entry for entry in runner.won if entry in case.near] or list(runner.won)
-            ledger.credits[case.edit.new.strip()] += own if case.edit.new else []
+            ledger.credit(case.edit, own)
             outdated += filter(ledger.fails, case.near) if case.is_specific else ledger.failing()
     ledger.advance(child, outdated)
     ledger.record(fixed.values())

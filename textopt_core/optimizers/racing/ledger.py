@@ -13,6 +13,7 @@ from statistics import median
 from textopt_core.engine.rollouts import Trial
 from textopt_core.engine.search import Search
 from textopt_core.engine.splits import distinct
+from textopt_core.optimizers.racing.edits import Edit, passage_set
 from textopt_core.optimizers.racing.words import Index, Words, words_of
 from textopt_core.protocols.plain import Plain, as_text
 from textopt_core.protocols.records import Candidate, Outcome, Row
@@ -59,6 +60,7 @@ class Ledger:
         unseen: The rows that no leader has been run on, in random order.
         inputs: The rows seen, by the words of their inputs.
         results: The same, by the words of their last outputs and feedback.
+        added: The passages that stand for nothing that the user wrote.
         credits: For each passage that the search added, the rows that it fixed.
         tolerance: How far a graded score moves by chance.
     """
@@ -72,6 +74,7 @@ class Ledger:
         self.entries: dict[Row, Entry] = {}
         self.inputs: Index[Entry] = Index()
         self.results: Index[Entry] = Index()
+        self.added: set[str] = set()
         self.credits: dict[str, list[Entry]] = defaultdict(list)
         self.tolerance = 0.0
         self._bar = _FIRST_BAR
@@ -124,6 +127,16 @@ class Ledger:
         self._search.note(leader, led_from=self._search.rollouts_used)
         for entry in outdated:
             entry.stale = True
+
+    def credit(self, edit: Edit, fixed: list[Entry]) -> None:
+        """Note an edit that is about to be part of the leader, and the rows that it fixed."""
+        if edit.new:
+            self.credits[edit.new.strip()] += fixed
+        # A rewording or a rewrite of the user's own words may carry their intent.
+        if passage_set(edit.old) <= self.added:
+            self.added |= passage_set(edit.new) - passage_set(
+                self._search.seed.texts[edit.component]
+            )
 
     def spare(self) -> int:
         """The rollouts left, less the sweep that the last leader will need."""

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from heapq import nsmallest
+from itertools import starmap
 
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.racing.combining import combine
@@ -19,7 +22,7 @@ _LEAST_BROKEN, _MOST_TARGETS = 2, 4
 
 
 class Pruner:
-    """The user's own passages are never pruned: the rows may not show what they are for."""
+    """The user's own passages are never pruned, even reworded: rows may not show their purpose."""
 
     def __init__(self, search: Search, ledger: Ledger) -> None:
         self._search, self._ledger = search, ledger
@@ -32,7 +35,8 @@ class Pruner:
         broken = [entry for entry in ledger.persistent() if entry.passed_under]
         if len(broken) < _LEAST_BROKEN:
             return False
-        suspects = [(edit, self._may_have_broken(edit, broken)) for edit in self._removals()]
+        removals = starmap(Edit, self._added())
+        suspects = [(edit, self._may_have_broken(edit, broken)) for edit in removals]
         runners = []
         for edit, entries in sorted(suspects, key=lambda suspect: -len(suspect[1]))[:_AT_ONCE]:
             if len(entries) >= _LEAST_BROKEN and (
@@ -51,9 +55,7 @@ class Pruner:
     async def prune(self, race: Race) -> bool:
         """Remove passages that no row misses, the longest first. Says whether any was tried."""
         ledger, runners, relied_on = self._ledger, [], set[Entry]()
-        removals = [e for e in self._removals() if self._tries[e.old.strip()] < _MOST_TRIES]
-        removals.sort(key=lambda edit: (self._tries[edit.old.strip()], -len(edit.old)))
-        for edit in removals[: min(_AT_ONCE, ledger.spare() // _ROLLOUTS_A_REMOVAL)]:
+        for edit in self._least_tried(min(_AT_ONCE, ledger.spare() // _ROLLOUTS_A_REMOVAL)):
             case = race.case(edit)
             case.harm = min(case.harm, _LEAST_USE)
             # Of two passages that do the same job, either can go, but not both.
@@ -66,13 +68,20 @@ class Pruner:
         await combine(ledger, race, unmissed)
         return bool(runners)
 
-    def _removals(self) -> list[Edit]:
-        removals = []
+    def _least_tried(self, count: int) -> list[Edit]:
+        ranked = (
+            (tries, -len(passage), order, name, at, passage)
+            for order, (name, at, passage) in enumerate(self._added())
+            if (tries := self._tries.get(passage.strip(), 0)) < _MOST_TRIES
+        )
+        return [Edit(name, at, passage) for *_, name, at, passage in nsmallest(count, ranked)]
+
+    def _added(self) -> Iterator[tuple[str, int, str]]:
+        """The component, place and text of each passage that the search added to the leader."""
+        added = self._ledger.added
         for name in self._search.instructions:
-            own = passage_set(self._search.seed.texts[name])
             numbered = enumerate(passages(self._ledger.leader.texts[name]))
-            removals += [Edit(name, at, text) for at, text in numbered if text.strip() not in own]
-        return removals
+            yield from ((name, at, text) for at, text in numbered if text.strip() in added)
 
     def _may_have_broken(self, edit: Edit, broken: list[Entry]) -> list[Entry]:
         passage = edit.old.strip()
