@@ -44,31 +44,36 @@ def noise(task, rollouts, optimizer=textopt.RacingOptimizer, padding=0):
 
 
 def levels(size):
-    """Racing stops when all is noise. Here each of 50 lines can always be improved."""
+    """Racing stops when all is noise. Here each of 100 lines can always be improved."""
 
-    def level(text, desk):
-        return re.search(rf"Desk {desk} works with care and speed at level (\d+)", text)
+    def rule(desk, level):
+        return f"Serve {desk} with care and at speed x{level}{f', {desk} first' * (level % 2)}."
 
-    def desk_of(text):
-        return "desk" + str(int(re.search(r"#(\d+):", text)[1]) % 50)
+    def level_of(desk, text):
+        return int(re.search(rf"Serve {desk} \D+(\d+)", text)[1])
 
     async def run(candidate, datum):
-        return int(level(candidate["system"], desk_of(datum["text"]))[1])
+        return level_of(datum["desk"], candidate["system"])
 
     async def score(datum, output):
-        return textopt.Score(output, f"Missed {datum['text']} at {desk_of(datum['text'])}")
+        return output
 
     async def reflect(prompt):
-        current = prompt.split("```")[1].strip()
-        line = level(current, desk_of(prompt.partition("Missed ")[2]))
-        return f"```\n{current[: line.start(1)]}{int(line[1]) + 1}{current[line.end() :]}\n```"
+        current, desk = prompt.split("```")[1].strip(), re.search(r'"(desk\d+)"', prompt)[1]
+        level = level_of(desk, current)
+        return f"```\n{current.replace(rule(desk, level), rule(desk, level + 1))}\n```"
 
-    seed = "\n".join(f"Desk desk{n} works with care and speed at level 1." for n in range(50))
-    return noise(KeywordTask(2_000, 200, 200), size) | {
-        "seed_candidate": {"system": seed},
-        "score_range": (0, 10**6),
+    desks = [f"desk{number}" for number in range(100)]
+    data = [{"id": f"t{number}", "desk": desks[number % 100]} for number in range(size // 5 + 400)]
+    return {
+        "seed_candidate": {"system": "\n".join(rule(desk, 1) for desk in desks)},
         "adapter": textopt.FunctionAdapter(run, score),
         "reflect": reflect,
+        "training_set": data[400:],
+        "validation_set": data[:200],
+        "test_set": data[200:400],
+        "score_range": (0, 10**6),
+        "max_metric_calls": size,
     }
 
 

@@ -57,7 +57,7 @@ class Ledger:
     """The leader, and what is known of it.
 
     Attributes:
-        unseen: The rows that no leader has been run on, in random order.
+        unseen: The rows that have yet to be run, the next one last.
         inputs: The rows seen, by the words of their inputs.
         results: The same, by the words of their last outputs and feedback.
         added: The passages that stand for nothing that the user wrote.
@@ -108,6 +108,8 @@ class Ledger:
         """Every round reads the whole ledger, so it is kept to a size that is sample enough."""
         extra = len(self.entries) - _MOST_ENTRIES
         for entry in nsmallest(extra, self.entries.values(), key=lambda entry: entry.seen_at):
+            if self.fails(entry):  # it gets another turn after the rest
+                self.unseen.insert(0, entry.row)
             del self.entries[entry.row]
             self.inputs.remove(entry)
             self.results.remove(entry)
