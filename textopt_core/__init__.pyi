@@ -38,7 +38,7 @@ from .measurement.metrics import (
     NumberMatch as NumberMatch,
 )
 from .optimizers.bootstrap import BootstrapSearchOptimizer as BootstrapSearchOptimizer
-from .optimizers.gepa import GepaOptimizer as GepaOptimizer
+from .optimizers.gepa import GepaOptimizer as GepaOptimizer, ValidationPolicy as ValidationPolicy
 from .optimizers.gepa.framings import (
     build_generalize_prompt as build_generalize_prompt,
     build_rewrite_prompt as build_rewrite_prompt,

@@ -177,6 +177,7 @@ def test_the_demo_proposer_says_when_it_found_none(task):
         ({"epsilon": 2}, "epsilon"),
         ({"reflection_strategies": []}, "reflection_strategies"),
         ({"val_sample_size": 5}, "subsampled"),
+        ({"val_evaluation_policy": min}, "ValidationPolicy"),
         ({"propose_demos": True, "max_demos": 0}, "max_demos"),
     ],
 )
@@ -191,3 +192,47 @@ def test_the_default_minibatch_grows_to_what_alpha_needs():
     assert task.prompts[0].count("### Run") == 5
     with pytest.raises(textopt.SetupError, match="minibatch of 5"):
         gepa(KeywordTask(training=4), acceptance="paired_permutation", alpha=0.05)
+
+
+def test_a_sample_on_which_the_seed_has_no_score_does_not_end_the_search(task):
+    async def patchy(row, output):
+        is_skipped = row in task.validation_set and row != task.validation_set[0]
+        return None if is_skipped else await task.score(row, output)
+
+    settings = {"val_evaluation_policy": "subsampled", "val_sample_size": 1, "max_iterations": 2}
+    assert gepa(task, {"score": patchy}, **settings).stop_reason == "max_iterations"
+
+
+def test_a_selector_that_returns_no_candidate_is_named():
+    with pytest.raises(ValueError, match="candidate_selector must return"):
+        scripted(TABLE, candidate_selector=lambda scores, wins, rng: 0)
+
+
+def test_a_policy_of_ones_own_rates_the_winner():
+    table = {"seed": [0] * 4, "erratic": [1, 1, 1, 0], "steady": [0.5] * 4}
+    policy = textopt.ValidationPolicy(merit=min)
+    assert scripted(table, val_evaluation_policy=policy).best_id == 2
+
+
+def test_no_policy_picks_a_winner_whose_mean_is_under_the_seeds():
+    table = {"seed": [1, 1, 1, 0], "steady": [0.5] * 4}
+    assert scripted(table, val_evaluation_policy=textopt.ValidationPolicy(merit=min)).best_id == 0
+
+
+def test_a_policy_of_ones_own_screens_on_its_rows_and_rates_on_all():
+    table = {
+        "seed": [0.5, 0, 0, 0],
+        "trails": [0.4, 1, 1, 1],
+        "erratic": [0.6, 1, 1, 0],
+        "steady": [0.6, 0.5, 0.5, 0.5],
+    }
+    policy = textopt.ValidationPolicy(sample=lambda rows, rng: rows[:1], merit=min)
+    result = scripted(table, val_evaluation_policy=policy)
+    assert [len(record.scores) for record in result.candidates] == [4, 0, 4, 4]
+    assert (result.best_id, result.best_score) == (3, pytest.approx(0.525))
+
+
+@pytest.mark.parametrize("sample", [lambda rows, rng: [], lambda rows, rng: [rows[0].datum]])
+def test_a_sample_of_anything_but_its_rows_is_named(sample):
+    with pytest.raises(ValueError, match="sample must return some of the rows"):
+        scripted(TABLE, val_evaluation_policy=textopt.ValidationPolicy(sample=sample))

@@ -82,6 +82,18 @@ def test_simba_reserves_the_sweeps_of_its_finalists(task, cap):
     assert max(each["step"] for each in result.finalists) == result.candidates[-1].iteration
 
 
+@pytest.mark.parametrize("budget", [700, 10**6])
+def test_an_interrupt_of_simba_returns_a_step_winner(task, budget):
+    async def interrupted(candidate, datum):
+        if len(task.rollouts) == 350:
+            raise KeyboardInterrupt
+        return await task.run(candidate, datum)
+
+    result = run(task, run=interrupted, optimizer=SimbaOptimizer(), max_metric_calls=budget)
+    assert result.stop_reason == "interrupted" and result.best_score > result.seed_score
+    assert result.finalists[0]["candidate"] == result.best_id
+
+
 def test_opro_lists_the_best_attempts_in_rising_order_as_whole_numbers(task):
     optimizer = OproOptimizer(proposals_per_round=1, history_size=3, score_scale=1000)
     result = run(task, optimizer=optimizer)
@@ -162,6 +174,9 @@ def test_mipro_finds_the_best_combination_and_sweeps_the_best_average(task, mult
         ),
     )
     assert result.best_candidate == {"a": "4", "b": "4"}
+    assert result.candidates[result.best_id].details == {
+        "choices": {name: result.menu[name].index("4") for name in "ab"}
+    }
     first_five = result.observations[:5]
     best = max(first_five, key=lambda each: each["score"])
     assert result.candidates[best["candidate"]].status == "validated"
@@ -247,6 +262,13 @@ def test_explicit_settings_that_do_not_fit_are_refused_before_any_spend(task, op
         (OproOptimizer, {"score_scale": 0}),
         (MiproOptimizer, {"component_options": {"system": "text"}}),
         (RandomSearchOptimizer, {"variants": 0}),
+        (textopt.BootstrapSearchOptimizer, {"stop_at_score": "0.9"}),
+        (textopt.BootstrapSearchOptimizer, {"demo_min_score": "0.9"}),
+        (textopt.BootstrapSearchOptimizer, {"candidates": None}),
+        (textopt.GepaOptimizer, {"max_merges": None}),
+        (SimbaOptimizer, {"patience": None}),
+        (OproOptimizer, {"full_eval_interval": None}),
+        (MiproOptimizer, {"max_demos": None}),
     ],
 )
 def test_bad_settings_are_named(kind, setting):

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.search import Search
 from textopt_core.optimizers import demos
-from textopt_core.optimizers.examples import warn_of_empty_harvest
+from textopt_core.optimizers.settings import require_values
 from textopt_core.protocols.errors import require_at_least
+
+_MAX_DEMOS = 4
+# A harvest gives up after this many rows for each demo wanted, or a sweep's worth if that is more.
+_ROWS_A_DEMO = 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +26,7 @@ class BootstrapSearchOptimizer(Optimizer):
 
     Attributes:
         candidates: How many random sets to try after the fixed ones.
-        max_demos: The most harvested demos in a set.
+        max_demos: The most harvested demos in a set. By default 4.
         max_labeled_demos: The most demos in a set that has labelled ones. By default `max_demos`
             if that is given, else two a class, from 8 to 24.
         demo_min_score: The least score of a harvested demo. By default, above the scale's middle.
@@ -35,11 +40,15 @@ class BootstrapSearchOptimizer(Optimizer):
     stop_at_score: float | None = None
 
     def __post_init__(self) -> None:
+        require_values(self)
         require_at_least(
             0,
             candidates=self.candidates,
             max_demos=self.max_demos,
             max_labeled_demos=self.max_labeled_demos,
+        )
+        require_at_least(
+            -math.inf, demo_min_score=self.demo_min_score, stop_at_score=self.stop_at_score
         )
 
     def least_budget(self, outline: Outline) -> int:
@@ -47,11 +56,12 @@ class BootstrapSearchOptimizer(Optimizer):
         return 2 * outline.validation_rows + 1
 
     async def search(self, search: Search) -> str | None:
-        none: demos.DemoSet = {name: [] for name in search.demo_components}
+        if not search.demo_components:
+            return "nothing_to_change"
+        empty: demos.DemoSet = {name: [] for name in search.demo_components}
         async for source, chosen in self._sets(search):
-            if search.find(search.seed, none | chosen):
-                continue
-            if child := search.derive([search.seed], none | chosen, source):
+            is_new = not search.find(search.seed, empty | chosen)
+            if is_new and (child := search.derive([search.seed], empty | chosen, source)):
                 search.note(child, demos=max(map(len, chosen.values()), default=0))
                 await search.validate(child)
             best = search.scale.mean_worth(search.marks(search.best))
@@ -62,7 +72,7 @@ class BootstrapSearchOptimizer(Optimizer):
     async def _sets(self, search: Search) -> AsyncIterator[tuple[str, demos.DemoSet]]:
         sweep, rng = len(search.validation), search.rng
         groups = demos.by_label(search, search.training)
-        most = 4 if self.max_demos is None else self.max_demos
+        most = _MAX_DEMOS if self.max_demos is None else self.max_demos
         limits = (self.max_labeled_demos, self.max_demos, demos.labelled_count(groups))
         most_labelled = next(limit for limit in limits if limit is not None) if groups else 0
 
@@ -78,10 +88,10 @@ class BootstrapSearchOptimizer(Optimizer):
                 return
             rows = rng.sample(search.training, len(search.training)) if number else search.training
             count = rng.randint(1, most) if number and most else most
-            rows = rows[: min(search.remaining() - sweep, max(sweep, 25 * count))]
+            rows = rows[: min(search.remaining() - sweep, max(sweep, _ROWS_A_DEMO * count))]
             chosen = await demos.harvest(search, search.seed, rows, count, self.demo_min_score)
             if count and not chosen:
-                warn_of_empty_harvest(search)
+                demos.warn_of_empty_harvest(search)
             if most_labelled and (number % 2 or not chosen):
                 for name, extra in (await labelled()).items():
                     own = chosen.get(name, [])

@@ -8,7 +8,8 @@ from itertools import chain, islice, zip_longest
 from typing import Any, TypeAlias
 
 from textopt_core.engine.search import Search
-from textopt_core.protocols.demos import Demo
+from textopt_core.measurement.splitting import are_classes
+from textopt_core.protocols.demos import Demo, parse_demos
 from textopt_core.protocols.plain import Plain, as_text
 from textopt_core.protocols.records import Candidate, Outcome, Row
 
@@ -34,7 +35,7 @@ def by_label(search: Search, rows: Iterable[Row]) -> list[list[Row]]:
 
 def labelled_count(groups: Sequence[Sequence[Row]]) -> int:
     """Two examples a class, within bounds. Free-text answers are not classes."""
-    if len(groups) * 2 > sum(map(len, groups)):
+    if not are_classes(groups, sum(map(len, groups))):
         return _FEWEST_LABELLED
     return max(_FEWEST_LABELLED, min(MOST_LABELLED, 2 * len(groups)))
 
@@ -133,6 +134,32 @@ async def harvest(
         outcomes += await search.evaluate(candidate, wave, "harvest")
         missing = count - sum(is_good_example(search, each, min_score) for each in outcomes)
     return harvested_set(search, outcomes, count, min_score)
+
+
+def blocks_of(search: Search, candidate: Candidate) -> DemoSet:
+    """The demos that a candidate has."""
+    return {name: parse_demos(candidate.texts[name]) for name in search.demo_components}
+
+
+def new_demos(
+    search: Search, parent: Candidate, outcomes: Iterable[Outcome], min_score: float | None
+) -> DemoSet:
+    """Demos from the good rollouts, the best first, for inputs that `parent` has no demo of."""
+    outcomes, blocks = list(outcomes), blocks_of(search, parent)
+    found: DemoSet = {}
+    for name, demos in harvested_set(search, outcomes, len(outcomes), min_score).items():
+        for demo in demos:
+            if all(demo.input != each.input for each in blocks[name] + found.get(name, [])):
+                found.setdefault(name, []).append(demo)
+    return found
+
+
+def warn_of_empty_harvest(search: Search) -> None:
+    search.warn(
+        "empty_harvest",
+        "A harvest found no rollout good enough to be a demo. Lower demo_min_score, or give the "
+        "rows reference answers.",
+    )
 
 
 def _without_gaps(demos: dict[str, list[Demo | None]]) -> DemoSet:

@@ -13,7 +13,8 @@ from textopt_core.engine.reflections import Revision
 from textopt_core.engine.scale import Mark, mean_score
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.examples import examples_section
-from textopt_core.optimizers.settings import fitted, reached_cap, reflections_left, unbeatable
+from textopt_core.optimizers.settings import fitted, require_values
+from textopt_core.optimizers.stopping import reached_cap, reflections_left, unbeatable
 from textopt_core.protocols.errors import require_at_least
 from textopt_core.protocols.plain import Json
 from textopt_core.protocols.records import Candidate
@@ -50,6 +51,7 @@ class OproOptimizer(Optimizer):
     max_reflection_calls: int | None = None
 
     def __post_init__(self) -> None:
+        require_values(self)
         require_at_least(0, exemplars=self.exemplars)
         require_at_least(1, **{name: v for name, v in vars(self).items() if name != "exemplars"})
 
@@ -143,10 +145,9 @@ class _Climb:
         worths = {
             text: scale.mean_worth(self._marks[c]) for text, c in self._attempts[name].items()
         }
+        best_first = sorted(worths, key=worths.__getitem__, reverse=True)
         entries: list[str] = []
-        for text in sorted(worths, key=worths.__getitem__, reverse=True)[
-            : self._settings.history_size
-        ]:
+        for text in best_first[: self._settings.history_size]:
             points = round(top * max(0, worths[text] - scale.low) / scale.span)
             entry = f"Score {points}:\n{fenced(text)}"
             if entries and sum(map(len, entries)) + len(entry) > MAX_EVIDENCE:

@@ -9,7 +9,8 @@ from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.prompting import frame
 from textopt_core.engine.reflections import Revision
 from textopt_core.engine.search import Search
-from textopt_core.optimizers.settings import fitted, reached_cap, reflections_left, unbeatable
+from textopt_core.optimizers.settings import fitted
+from textopt_core.optimizers.stopping import reached_cap, reflections_left, unbeatable
 from textopt_core.protocols.errors import require_at_least
 from textopt_core.protocols.text_model import ReflectionRequest
 

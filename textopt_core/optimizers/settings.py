@@ -1,13 +1,19 @@
-"""Checks of optimizers' settings, and the limits that several of them share."""
+"""Checks optimizers' settings, and fits their defaults to a task."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from dataclasses import fields
+from typing import Any
 
-from textopt_core.engine.scale import Mark
-from textopt_core.engine.search import Search
 from textopt_core.protocols.errors import SetupError
+
+
+def require_values(settings: Any) -> None:
+    """Refuse None for each field of a dataclass whose default is something else."""
+    for setting in fields(settings):
+        if getattr(settings, setting.name) is None and setting.default is not None:
+            raise SetupError(f"{setting.name} cannot be None. Leave it out to get the default.")
 
 
 def require_one_of(
@@ -28,21 +34,3 @@ def require_list(name: str, value: object, kind: type) -> None:
 def fitted(setting: int | None, default: int, *room: int) -> int:
     """An explicit setting as it is; else the default, shrunk to the room there is, down to 1."""
     return max(1, min(default, *room)) if setting is None else setting
-
-
-def reflections_left(search: Search, cap: int | None) -> int:
-    return sys.maxsize if cap is None else cap - search.reflections_used
-
-
-def reached_cap(search: Search, reflections: int | None, **steps: int | None) -> str | None:
-    """The name of the optimizer's own cap that ends the search now, if there is one."""
-    for name, cap in steps.items():
-        if cap is not None and search.iteration >= cap:
-            return name
-    return None if reflections_left(search, reflections) > 0 else "max_reflection_calls"
-
-
-def unbeatable(search: Search, marks: Sequence[Mark] = ()) -> str | None:
-    """A stop reason if all these marks, by default the leader's, have the highest score."""
-    marks = marks or search.marks(search.best)
-    return "perfect_score" if all(map(search.scale.is_perfect, marks)) else None

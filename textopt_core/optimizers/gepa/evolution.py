@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from textopt_core.engine.reflections import Edit, Revision
 from textopt_core.engine.search import Search
 from textopt_core.measurement.significance import sign_flip_p
-from textopt_core.optimizers.demos import DemoSet
-from textopt_core.optimizers.examples import blocks_of, new_demos, warn_of_empty_harvest
+from textopt_core.optimizers.demos import DemoSet, blocks_of, new_demos, warn_of_empty_harvest
 from textopt_core.optimizers.gepa.merge import Merger
 from textopt_core.optimizers.gepa.population import Population
-from textopt_core.optimizers.settings import fitted, reached_cap, reflections_left
+from textopt_core.optimizers.settings import fitted
+from textopt_core.optimizers.stopping import reached_cap, reflections_left
 from textopt_core.protocols.records import Candidate, Outcome, Row
 
 if TYPE_CHECKING:
@@ -41,7 +41,8 @@ class Evolution:
             lambda: deque(maxlen=settings.rejected_proposal_memory)
         )
         self._flawless: dict[Candidate, set[str]] = defaultdict(set)
-        self._spent: set[Candidate] = set()
+        # Parents that are known to have no failure left to learn from.
+        self._exhausted: set[Candidate] = set()
         self._distinct_rows = len({row.id for row in search.training})
         self._harvested = False
 
@@ -59,8 +60,8 @@ class Evolution:
         await population.add(search.seed)
         merge_is_due = False
         while search.next_step(2 * self._size + len(search.validation)):
-            frontier = population.frontier.weights()
-            if self._spent.issuperset(frontier):
+            frontier = population.leaders()
+            if self._exhausted.issuperset(frontier):
                 return "no_failures"
             if merge_is_due and (merged := await self._merger.merge(frontier)):
                 children, merge_is_due = [merged], False
@@ -102,7 +103,7 @@ class Evolution:
             max(1, self._spare() // (2 * self._size)),
             reflections_left(self._search, settings.max_reflection_calls),
         )
-        parents = [self._population.draw_parent(self._spent) for _ in range(count)]
+        parents = [self._population.draw_parent(self._exhausted) for _ in range(count)]
         return list(zip(parents, self._batches, strict=False))
 
     async def _mutate(self, jobs: Sequence[tuple[Candidate, Sequence[Row]]]) -> list[Candidate]:
@@ -138,7 +139,7 @@ class Evolution:
         nothing_to_learn = [o.row.id for o in outcomes if o.status == "lost" or is_perfect(o)]
         self._flawless[parent].update(nothing_to_learn)
         if len(self._flawless[parent]) >= self._distinct_rows:
-            self._spent.add(parent)
+            self._exhausted.add(parent)
         return len(nothing_to_learn) < len(outcomes)
 
     def _edit(self, parent: Candidate, outcomes: list[Outcome], calls: int) -> Edit | None:
@@ -200,9 +201,8 @@ class Evolution:
     def _objection(self, after: list[Outcome], before: list[Outcome]) -> str | None:
         rule, scale = self._settings.acceptance, self._search.scale
         if callable(rule):
-            return (
-                None if rule(scale.differences(after, before)) else "the acceptance rule refused it"
-            )
+            is_accepted = rule(scale.differences(after, before))
+            return None if is_accepted else "the acceptance rule refused it"
         if not scale.beats(after, before):
             return "it did not beat its parent on the minibatch"
         is_tested = rule == "paired_permutation"

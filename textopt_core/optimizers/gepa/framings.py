@@ -12,7 +12,11 @@ from textopt_core.protocols.text_model import PromptBuilder, ReflectionRequest
 
 
 def build_simplify_prompt(request: ReflectionRequest) -> str:
-    """Ask for a shorter instruction."""
+    """A reflection prompt that asks for a shorter, plainer instruction.
+
+    It counters the growth that the default prompt brings. Alone it teaches little that is new, so
+    rotate it with others in `GepaOptimizer(reflection_strategies=...)`.
+    """
     return _asking(
         request,
         "Make the instruction shorter and plainer. Remove what repeats, what conflicts and what "
@@ -21,7 +25,11 @@ def build_simplify_prompt(request: ReflectionRequest) -> str:
 
 
 def build_generalize_prompt(request: ReflectionRequest) -> str:
-    """Ask for principles in place of special cases."""
+    """A reflection prompt that asks for principles in place of rules about single cases.
+
+    Use it when the audit finds copied facts or one-row rules. It needs a minibatch with several
+    failures to generalize from.
+    """
     return _asking(
         request,
         "Find what the lost points have in common, and state it as a principle that also holds for "
@@ -31,7 +39,10 @@ def build_generalize_prompt(request: ReflectionRequest) -> str:
 
 
 def build_rewrite_prompt(request: ReflectionRequest) -> str:
-    """Ask for a fresh start."""
+    """A reflection prompt that asks for a new instruction, written from the runs.
+
+    It can leave a poor structure behind, but may drop rules that the minibatch does not exercise.
+    """
     return _asking(
         request,
         "Start again. Work out from the runs what the task needs, and write the instruction that "
@@ -41,7 +52,10 @@ def build_rewrite_prompt(request: ReflectionRequest) -> str:
 
 
 def diverse_reflection_strategies() -> tuple[PromptBuilder, ...]:
-    """All four framings, for `GepaOptimizer(reflection_strategies=...)`."""
+    """The default, simplifying, generalizing and rewriting prompt builders, in that order.
+
+    Pass them as `GepaOptimizer(reflection_strategies=...)`, to keep one parent's proposals apart.
+    """
     return (
         build_reflection_prompt,
         build_simplify_prompt,

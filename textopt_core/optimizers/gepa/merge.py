@@ -9,7 +9,7 @@ from textopt_core.engine.search import Search
 from textopt_core.optimizers.gepa.population import Population
 from textopt_core.protocols.records import Candidate
 
-SCREEN_ROWS = 5
+_SCREEN_ROWS = 5
 
 
 class Merger:
@@ -63,7 +63,7 @@ class Merger:
         first, second = (self._population.marks[parent] for parent in parents)
         order = search.rng.sample(range(len(first)), len(first))
         chosen = sorted(order, key=lambda index: first[index].score == second[index].score)
-        chosen = chosen[:SCREEN_ROWS]
+        chosen = chosen[:_SCREEN_ROWS]
         outcomes = await search.evaluate(child, [rows[i] for i in chosen], "merge")
         if any(
             search.scale.beats([marks[i] for i in chosen], outcomes) for marks in (first, second)

@@ -12,8 +12,9 @@ from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.prompting import MAX_EVIDENCE, build_reflection_prompt
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.gepa.evolution import Evolution
+from textopt_core.optimizers.gepa.validation import ValidationPolicy
 from textopt_core.optimizers.sampling import minibatches
-from textopt_core.optimizers.settings import require_list, require_one_of
+from textopt_core.optimizers.settings import require_list, require_one_of, require_values
 from textopt_core.protocols.errors import SetupError, require_at_least
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import PromptBuilder
@@ -22,7 +23,7 @@ FrontierType: TypeAlias = Literal["instance", "objective", "hybrid"]
 SelectorName: TypeAlias = Literal["pareto", "current_best", "epsilon_greedy", "top_k_pareto"]
 ComponentsName: TypeAlias = Literal["round_robin", "all"]
 AcceptanceName: TypeAlias = Literal["improvement", "paired_permutation"]
-ValidationPolicy: TypeAlias = Literal["full", "subsampled", "lower_bound"]
+PolicyName: TypeAlias = Literal["full", "subsampled", "lower_bound"]
 
 CandidateSelector: TypeAlias = Callable[
     [Mapping[Candidate, float], Mapping[Candidate, int], random.Random], Candidate
@@ -36,6 +37,9 @@ BatchSampler: TypeAlias = Callable[[Sequence[Row], int, random.Random], Iterable
 @dataclass(frozen=True, kw_only=True)
 class GepaOptimizer(Optimizer):
     """Reflects on a minibatch, screens the child on it, and validates every child that improves.
+
+    Most of its budget goes on those sweeps. The result has `pareto_frontier`: the ids of the
+    candidates that ended on the frontier.
 
     Attributes:
         minibatch_size: Training rows for each reflection. By default 3; fewer if that must be, and
@@ -62,6 +66,7 @@ class GepaOptimizer(Optimizer):
             the best so many.
         val_evaluation_policy: "subsampled" sweeps only the children that keep up with the leader
             on a fixed sample. "lower_bound" picks the winner by its mean less its standard error.
+            A `ValidationPolicy` gives your own rule for either.
         val_sample_size: The rows in that sample. By default half.
         lower_bound_z: How many standard errors to subtract.
         merge: Whether to join lineages that improved different components.
@@ -90,7 +95,7 @@ class GepaOptimizer(Optimizer):
     alpha: float = 0.2
     proposals_per_iteration: int = 1
     proposal_selection: Literal["all", "best"] | int = "all"
-    val_evaluation_policy: ValidationPolicy = "full"
+    val_evaluation_policy: PolicyName | ValidationPolicy = "full"
     val_sample_size: int | None = None
     lower_bound_z: float = 1.0
     merge: bool = True
@@ -101,6 +106,7 @@ class GepaOptimizer(Optimizer):
     track_best_outputs: bool = False
 
     def __post_init__(self) -> None:
+        require_values(self)
         require_at_least(
             1,
             minibatch_size=self.minibatch_size,
@@ -138,9 +144,12 @@ class GepaOptimizer(Optimizer):
 
     def _check_strategies(self) -> None:
         require_one_of("frontier_type", self.frontier_type, get_args(FrontierType))
-        require_one_of(
-            "val_evaluation_policy", self.val_evaluation_policy, get_args(ValidationPolicy)
-        )
+        policy = self.val_evaluation_policy
+        if not isinstance(policy, ValidationPolicy) and policy not in get_args(PolicyName):
+            raise SetupError(
+                f"val_evaluation_policy must be one of {get_args(PolicyName)} or a "
+                f"textopt.ValidationPolicy, not {policy!r}."
+            )
         for name, names in (
             ("candidate_selector", SelectorName),
             ("component_selector", ComponentsName),
@@ -154,7 +163,7 @@ class GepaOptimizer(Optimizer):
         require_list("reflection_strategies", self.reflection_strategies, Callable)  # type: ignore[arg-type]
         if not callable(self.batch_sampler):
             raise SetupError(f"batch_sampler must be a function, not {self.batch_sampler!r}.")
-        if self.val_sample_size and self.val_evaluation_policy != "subsampled":
+        if self.val_sample_size and policy != "subsampled":
             raise SetupError('val_sample_size needs val_evaluation_policy="subsampled".')
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
@@ -10,8 +9,9 @@ from typing import TYPE_CHECKING
 from textopt_core.engine.scale import Mark
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.gepa.frontier import Frontier
+from textopt_core.optimizers.gepa.validation import ValidationPolicy, lower_bound, subsampled
 from textopt_core.protocols.plain import Json
-from textopt_core.protocols.records import Candidate
+from textopt_core.protocols.records import Candidate, Row
 
 if TYPE_CHECKING:
     from textopt_core.optimizers.gepa.optimizer import GepaOptimizer
@@ -27,10 +27,8 @@ class Population:
 
     def __init__(self, settings: GepaOptimizer, search: Search) -> None:
         self._settings, self._search = settings, search
-        self.rows = search.validation
-        if settings.val_evaluation_policy == "subsampled":
-            size = settings.val_sample_size or math.ceil(len(self.rows) / 2)
-            self.rows = search.rng.sample(self.rows, size)
+        self._policy = _policy_of(settings)
+        self.rows = self._sample()
         self.marks: dict[Candidate, Sequence[Mark]] = {}
         self.frontier = Frontier(self.rank)
         self._objective_floors: dict[str, float] = {}
@@ -44,7 +42,7 @@ class Population:
                 "The metric gave the seed no objectives, so the frontier was taken over rows. "
                 "Return textopt.Score(value, objectives={...}).",
             )
-        if settings.val_evaluation_policy == "lower_bound":
+        if self._policy.merit:
             search.promote(search.seed)
 
     def rank(self, candidate: Candidate) -> float:
@@ -53,34 +51,39 @@ class Population:
     async def add(self, *candidates: Candidate) -> None:
         """Score candidates, and let them join. Only a whole sweep lets one win the run."""
         settings, search = self._settings, self._search
-        if settings.val_evaluation_policy == "subsampled":
+        if self._policy.sample:
             samples = await search.evaluate_each([(c, self.rows) for c in candidates], "screen")
             for candidate, sample in zip(candidates, samples, strict=True):
                 self.marks[candidate] = tuple(map(Mark.of, sample))
                 if search.scale.beats(self.marks[search.best], sample):
                     search.reject(candidate, "it trailed the leader on the validation sample")
                 else:
-                    await search.validate(candidate)
+                    await self._sweep(candidate)
         else:
-            await search.validate(*candidates)
+            await self._sweep(*candidates)
             self.marks.update({candidate: search.marks(candidate) for candidate in candidates})
         for candidate in candidates:
             self.frontier.add(candidate, self._contests(self.marks[candidate]))
-            if settings.val_evaluation_policy == "lower_bound":
-                self._promote_if_safer(candidate)
             if settings.track_best_outputs and search.marks(candidate):
                 await self._track_outputs(candidate)
         search.details["pareto_frontier"] = sorted(each.id for each in self.frontier.weights())
 
-    def draw_parent(self, spent: Collection[Candidate]) -> Candidate:
-        """One member, by the selector. Those that are `spent` have no failure to learn from."""
+    def leaders(self) -> dict[Candidate, int]:
+        """The frontier with its wins. While no member has a score in any contest, all of them."""
+        return self.frontier.weights() or dict.fromkeys(self.marks, 1)
+
+    def draw_parent(self, exhausted: Collection[Candidate]) -> Candidate:
+        """One member, by the selector, but none of those that have no failure to learn from."""
         settings, rng = self._settings, self._search.rng
         selector = settings.candidate_selector
-        weights = {c: wins for c, wins in self.frontier.weights().items() if c not in spent}
+        weights = {c: wins for c, wins in self.leaders().items() if c not in exhausted}
         if selector != "pareto":
-            scores = {each: self.rank(each) for each in self.marks if each not in spent}
+            scores = {each: self.rank(each) for each in self.marks if each not in exhausted}
             if callable(selector):
-                return selector(scores, weights, rng)
+                parent = selector(scores, weights, rng)
+                if not isinstance(parent, Candidate):
+                    raise ValueError(f"candidate_selector must return a candidate, not {parent!r}.")
+                return parent
             ranked = sorted(scores, key=scores.__getitem__, reverse=True)
             if selector == "epsilon_greedy" and rng.random() < settings.epsilon:
                 return rng.choice(ranked)
@@ -88,6 +91,28 @@ class Population:
                 return ranked[0]
             weights = self.frontier.weights_among(ranked[: settings.top_k]) or {ranked[0]: 1}
         return rng.choices(list(weights), list(weights.values()))[0]
+
+    def _sample(self) -> list[Row]:
+        search = self._search
+        if not self._policy.sample:
+            return search.validation
+        rows = list(self._policy.sample(tuple(search.validation), search.rng) or ())
+        if not rows or not all(row in search.validation for row in rows):
+            raise ValueError("A policy's sample must return some of the rows that it is given.")
+        return rows
+
+    async def _sweep(self, *candidates: Candidate) -> None:
+        """Validate candidates, and let one lead if the policy rates it above the leader."""
+        search = self._search
+        await search.validate(*candidates)
+        if merit := self._policy.merit:
+            for candidate in candidates:
+                own, leading = (
+                    merit([search.scale.worth(mark) for mark in search.marks(each)])
+                    for each in (candidate, search.best)
+                )
+                if own > leading + 1e-9 * search.scale.span:
+                    search.promote(candidate)
 
     def _contests(self, marks: Sequence[Mark]) -> list[float | None]:
         """A member's score in each contest of the frontier: rows, objectives' means, or both."""
@@ -104,16 +129,6 @@ class Population:
             for name, floor in floors.items()
         ]
 
-    def _promote_if_safer(self, candidate: Candidate) -> None:
-        search = self._search
-        if self._lower_bound(candidate) > self._lower_bound(search.best) + 1e-9 * search.scale.span:
-            search.promote(candidate)
-
-    def _lower_bound(self, candidate: Candidate) -> float:
-        worths = list(map(self._search.scale.worth, self.marks[candidate]))
-        error = statistics.stdev(worths) / math.sqrt(len(worths)) if len(worths) > 1 else 0
-        return self.rank(candidate) - self._settings.lower_bound_z * error
-
     async def _track_outputs(self, candidate: Candidate) -> None:
         search, best = self._search, self._best_outputs
         for outcome in await search.evaluate(candidate, search.validation, "outputs"):  # all cached
@@ -125,3 +140,13 @@ class Population:
                     "output": outcome.output,
                 }
         search.details["best_outputs"] = [best.get(row.id) for row in search.validation]
+
+
+def _policy_of(settings: GepaOptimizer) -> ValidationPolicy:
+    if isinstance(policy := settings.val_evaluation_policy, ValidationPolicy):
+        return policy
+    return {
+        "full": ValidationPolicy(),
+        "subsampled": subsampled(settings.val_sample_size),
+        "lower_bound": lower_bound(settings.lower_bound_z),
+    }[policy]

@@ -11,10 +11,10 @@ from textopt_core.engine.reflections import Revision
 from textopt_core.engine.replies import UnusableReply, proposed_text
 from textopt_core.engine.search import Search
 from textopt_core.optimizers import demos
-from textopt_core.optimizers.examples import examples_section, warn_of_empty_harvest
+from textopt_core.optimizers.examples import examples_section
 from textopt_core.optimizers.settings import fitted
 from textopt_core.protocols.demos import Demo
-from textopt_core.protocols.records import Candidate, Row
+from textopt_core.protocols.records import Candidate
 from textopt_core.protocols.text_model import ReflectionRequest
 
 if TYPE_CHECKING:
@@ -104,12 +104,14 @@ class Menus:
         rows = rng.sample(search.training, min(len(search.training), limit - search.rollouts_used))
         pool = await demos.harvest(search, search.seed, rows, 3 * most, settings.demo_min_score)
         if most and rows and not pool:
-            warn_of_empty_harvest(search)
+            demos.warn_of_empty_harvest(search)
         best_is_offered = False
         for number in range(sets):
             if groups and labelled and not (pool and number % 2):
                 rows = demos.balanced_rows(search, groups, labelled)
-                self._offer(await self._labelled(rows, limit), "labels")
+                left = limit - search.rollouts_used
+                labels = await demos.labelled_set(search, search.seed, rows, most_rollouts=left)
+                self._offer(labels, "labels")
             elif pool:
                 chosen = {
                     name: rng.sample(found, rng.randint(1, min(most, len(found))))
@@ -119,14 +121,6 @@ class Menus:
                 }
                 self._offer(chosen, "harvest")
                 best_is_offered = True
-
-    async def _labelled(self, rows: list[Row], limit: int) -> demos.DemoSet:
-        """A later step's input takes a rollout to find, so only as many of those as fit."""
-        search = self._search
-        finals = [name for name in search.demo_components if search.components[name].final]
-        if not all(demos.labelled_demo(search, name, row) for name in finals for row in rows):
-            rows = rows[: limit - search.rollouts_used]
-        return await demos.labelled_set(search, search.seed, rows)
 
 
 def _prompt(sections: Sequence[str], tip: str, request: ReflectionRequest) -> str:

@@ -11,7 +11,8 @@ from textopt_core.engine.scale import Mark, mean_score
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.mipro.menus import TIPS, Menus
 from textopt_core.optimizers.mipro.surrogate import Surrogate
-from textopt_core.optimizers.settings import fitted, require_list, unbeatable
+from textopt_core.optimizers.settings import fitted, require_list, require_values
+from textopt_core.optimizers.stopping import unbeatable
 from textopt_core.protocols.demos import parse_demos
 from textopt_core.protocols.errors import SetupError, require_at_least
 from textopt_core.protocols.plain import Json
@@ -60,6 +61,7 @@ class MiproOptimizer(Optimizer):
     max_trials: int | None = None
 
     def __post_init__(self) -> None:
+        require_values(self)
         require_at_least(
             0,
             instructions_per_component=self.instructions_per_component,
@@ -168,6 +170,7 @@ class _Trials:
         texts = {name: self._menus.options[name][place] for name, place in choices.items()}
         candidate = search.find(search.seed, texts) or search.derive([search.seed], texts, "trial")
         assert candidate, "each text on a menu has passed the checks"
+        search.note(candidate, choices=choices)
         outcomes = await search.evaluate(candidate, search.rng.sample(search.validation, size))
         self._surrogate.tell(search.scale.mean_worth(outcomes))
         self._latest[candidate] = {

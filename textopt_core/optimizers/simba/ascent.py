@@ -1,4 +1,4 @@
-"""SIMBA, as in DSPy: learns from the better and the worse run of one row."""
+"""The SIMBA loop."""
 
 from __future__ import annotations
 
@@ -6,106 +6,29 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, get_args
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.prompting import frame, runs_section
 from textopt_core.engine.reflections import Edit, Revision
 from textopt_core.engine.rollouts import Trial
 from textopt_core.engine.scale import Mark
 from textopt_core.engine.search import Search
-from textopt_core.optimizers.demos import DemoSet
-from textopt_core.optimizers.examples import blocks_of, new_demos, warn_of_empty_harvest
+from textopt_core.optimizers.demos import DemoSet, blocks_of, new_demos, warn_of_empty_harvest
 from textopt_core.optimizers.sampling import minibatches
-from textopt_core.optimizers.settings import (
-    fitted,
-    reached_cap,
-    reflections_left,
-    require_list,
-    require_one_of,
-    unbeatable,
-)
-from textopt_core.protocols.errors import SetupError, require_at_least
+from textopt_core.optimizers.settings import fitted
+from textopt_core.optimizers.simba.finalists import Finalists
+from textopt_core.optimizers.stopping import reached_cap, reflections_left, unbeatable
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import ReflectionRequest
 
-Strategy: TypeAlias = Literal["append_demo", "append_rule"]
+if TYPE_CHECKING:
+    from textopt_core.optimizers.simba.optimizer import SimbaOptimizer
 
 _MINIBATCH, _CANDIDATES, _STEPS = 16, 4, 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class SimbaOptimizer(Optimizer):
-    """Runs several candidates on a minibatch, and adds to them where their scores differ most.
-
-    Only some of the steps' winners are validated, at the end. The result has them as `finalists`.
-
-    Attributes:
-        minibatch_size: Training rows in a step. By default 16, or fewer so that four steps fit.
-        candidates: The runs of each row and the children in a step, and the most finalists. By
-            default 4, or fewer if that must be.
-        strategies: "append_demo", "append_rule" or both. By default, those that the task allows.
-        max_demos: The most demos in a component. The nearer it is, the more are dropped.
-        demo_min_score: The least score of a demo. By default, above the scale's middle.
-        sampling_temperature: How evenly the candidates to run are drawn, as a share of the scale.
-        candidate_temperature: The same for the parents.
-        patience: End after this many steps in a row with no new best minibatch score.
-        max_steps: The most steps.
-        max_reflection_calls: The most reflections. A rule takes one for each instruction.
-    """
-
-    minibatch_size: int | None = None
-    candidates: int | None = None
-    strategies: Sequence[Strategy] | None = None
-    max_demos: int = 4
-    demo_min_score: float | None = None
-    sampling_temperature: float = 0.2
-    candidate_temperature: float = 0.2
-    patience: int = 12
-    max_steps: int | None = None
-    max_reflection_calls: int | None = None
-
-    def __post_init__(self) -> None:
-        require_at_least(
-            1,
-            minibatch_size=self.minibatch_size,
-            candidates=self.candidates,
-            patience=self.patience,
-            max_steps=self.max_steps,
-            max_reflection_calls=self.max_reflection_calls,
-        )
-        require_at_least(0, max_demos=self.max_demos)
-        require_at_least(-math.inf, demo_min_score=self.demo_min_score)
-        require_at_least(
-            1e-9,
-            sampling_temperature=self.sampling_temperature,
-            candidate_temperature=self.candidate_temperature,
-        )
-        if self.strategies is not None:
-            require_list("strategies", self.strategies, str)
-            for strategy in self.strategies:
-                require_one_of("Each of strategies", strategy, get_args(Strategy))
-            if "append_demo" in self.strategies and not self.max_demos:
-                raise SetupError('"append_demo" could add nothing with max_demos=0.')
-
-    def least_budget(self, outline: Outline) -> int:
-        only_demos = self.max_demos and not outline.instructions
-        needed = self.strategies or ["append_demo" if only_demos else "append_rule"]
-        if "append_rule" in needed:
-            outline.require_reflection(self)
-        if "append_demo" in needed:
-            outline.require_demos(self)
-        outline.require_rows("training", minibatch_size=self.minibatch_size)
-        return 2 * outline.validation_rows + _runs_a_row(self.candidates or 1) * (
-            self.minibatch_size or 1
-        )
-
-    async def search(self, search: Search) -> str | None:
-        return await _Ascent(self, search).run()
-
-
-class _Ascent:
+class Ascent:
     """The state of one run."""
 
     def __init__(self, settings: SimbaOptimizer, search: Search) -> None:
@@ -117,7 +40,7 @@ class _Ascent:
             left // (_STEPS * sweep),
             (left - sweep) // (2 * (settings.minibatch_size or 1)),
         )
-        room = (left - self._width * sweep) // (_STEPS * _runs_a_row(self._width))
+        room = (left - self._width * sweep) // (_STEPS * runs_a_row(self._width))
         self._size = fitted(settings.minibatch_size, _MINIBATCH, len(search.training), room)
         possible = {
             "append_demo": search.demo_components and settings.max_demos,
@@ -125,9 +48,8 @@ class _Ascent:
         }
         self._strategies = [name for name in settings.strategies or possible if possible[name]]
         self._marks: dict[Candidate, list[Mark]] = defaultdict(list)
-        self._winners: list[Candidate] = []
+        self._finalists = Finalists(search, self._width)
         self._harvested = False
-        search.details["finalists"] = []
 
     async def run(self) -> str | None:
         search = self._search
@@ -136,29 +58,23 @@ class _Ascent:
         reason = unbeatable(search) or await self._climb()
         if "append_demo" in self._strategies and self._marks and not self._harvested:
             warn_of_empty_harvest(search)
-        finalists = _evenly(self._winners, self._width)
-        await search.validate_affordable(*finalists)
-        swept = [each for each in (search.seed, *finalists) if search.marks(each)]
-        swept.sort(key=lambda each: search.scale.mean_worth(search.marks(each)), reverse=True)
-        search.details["finalists"] = [
-            {"candidate": each.id, "step": each.iteration, "score": search.score(each)}
-            for each in swept
-        ]
+        await self._finalists.finish()
         return reason
 
     async def _climb(self) -> str | None:
         settings, search = self._settings, self._search
         batches = minibatches(search.training, self._size, search.rng)
-        cost = rollouts = _runs_a_row(self._width) * self._size
+        cost = rollouts = runs_a_row(self._width) * self._size
         record, record_step = -math.inf, 0
-        while search.next_step(
-            cost + min(self._width, len(self._winners) + 1) * len(search.validation)
-        ):
+        while search.next_step(cost + self._finalists.reserve()):
             left = search.remaining()
-            if (score := await self._step(next(batches))) > record:
-                record, record_step = score, search.iteration
+            winner = await self._step(next(batches))
             # Under a cap on dollars or time, a step's reflections use up rollouts too.
             cost = max(rollouts, left - search.remaining())
+            if winner:
+                if (score := self._rank(winner)) > record:
+                    record, record_step = score, search.iteration
+                await self._finalists.add(winner)
             if reason := reached_cap(
                 search, settings.max_reflection_calls, max_steps=settings.max_steps
             ):
@@ -167,8 +83,8 @@ class _Ascent:
                 return "no_improvement"
         return None
 
-    async def _step(self, rows: Sequence[Row]) -> float:
-        """Make children from this minibatch, and return the best one's score on it."""
+    async def _step(self, rows: Sequence[Row]) -> Candidate | None:
+        """Make children from this minibatch, and return the one that does best on it."""
         search, edits = self._search, list[Edit]()
         calls = reflections_left(search, self._settings.max_reflection_calls)
         for runs in await self._contrasts(rows):
@@ -179,10 +95,7 @@ class _Ascent:
         results = await search.evaluate_each([(child, rows) for child in children])
         for child, outcomes in zip(children, results, strict=True):
             self._marks[child] += map(Mark.of, outcomes)
-        if not children:
-            return -math.inf
-        self._winners.append(max(children, key=self._rank))
-        return self._rank(self._winners[-1])
+        return max(children, key=self._rank, default=None)
 
     async def _contrasts(self, rows: Sequence[Row]) -> list[list[Outcome]]:
         """Each row's runs, best first. The rows whose runs differ most come first."""
@@ -255,15 +168,9 @@ class _Ascent:
         return search.rng.choices(pool, weights)[0]
 
 
-def _runs_a_row(candidates: int) -> int:
+def runs_a_row(candidates: int) -> int:
     """A contrast takes at least two runs, and each child takes one more."""
     return max(2, candidates) + candidates
-
-
-def _evenly(winners: list[Candidate], count: int) -> list[Candidate]:
-    """Some winners from all over the run, the latest first."""
-    places = (math.ceil(len(winners) * share / count) - 1 for share in range(count, 0, -1))
-    return list(dict.fromkeys(winners[place] for place in places)) if winners else []
 
 
 def _poisson(mean: float, rng: random.Random) -> int:
