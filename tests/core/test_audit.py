@@ -99,3 +99,8 @@ def test_a_results_summary_has_the_audit_and_the_measured_cost(task):
     assert result.audit.added_cost_usd == pytest.approx((len(text) - 17) * 1e-6)
     assert textopt.load_run("run").audit == result.audit
     assert run(task).audit.ok
+
+
+def test_a_misnamed_answer_field_is_refused():
+    with pytest.raises(textopt.SetupError, match="no row has such a field"):
+        textopt.audit(CLEAN, ROWS, expected="label")

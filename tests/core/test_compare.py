@@ -104,3 +104,15 @@ def test_a_run_with_no_score_or_an_interrupt_ends_the_comparison_at_once():
 def test_bad_arguments_are_refused(entrants, seeds, cause):
     with pytest.raises(textopt.SetupError, match=cause):
         textopt.compare(entrants, seeds)
+
+
+def test_a_test_score_that_leaves_rows_out_is_pointed_out(task):
+    async def fragile(candidate, row):
+        if row in task.test_set and row["expected"] != "billing":
+            raise ValueError("no answer")
+        return await task.run(candidate, row)
+
+    entrants = {"sound": run(task), "fragile": run(task, run=fragile)}
+    comparison = textopt.compare(entrants, [0])
+    assert codes(comparison) == ["unmeasured_rows"]
+    assert "'fragile'" in str(comparison) and "'sound'" not in str(comparison)

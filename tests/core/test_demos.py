@@ -1,3 +1,4 @@
+import asyncio
 from collections import Counter
 
 import pytest
@@ -41,9 +42,22 @@ def test_a_threshold_of_zero_is_zero_and_an_empty_harvest_says_so(task):
     assert "empty_harvest" in codes(bootstrap(task, candidates=0, demo_min_score=2))
 
 
-def test_stop_at_score_and_gold_output(task):
-    result = bootstrap(task, {"gold_output": lambda row: "bugs"}, stop_at_score=0.1, candidates=0)
-    assert result.stop_reason == "stop_at_score"
+@pytest.mark.parametrize(("goal", "sources"), [(0.1, ["seed"]), (0.5, ["seed", "labels"])])
+def test_nothing_is_paid_for_once_stop_at_score_is_reached(task, goal, sources):
+    result = bootstrap(task, stop_at_score=goal)
+    assert [record.source for record in result.candidates] == sources
+    assert (result.stop_reason, result.metric_calls) == ("stop_at_score", 16 * len(sources))
+
+
+def test_no_demos_are_harvested_for_a_system_that_never_reads_them(task):
+    result = bootstrap(
+        task, {"run": lambda texts, row: task.answer(texts["system"], {}, row["text"])}
+    )
+    assert (result.stop_reason, result.metric_calls) == ("nothing_to_change", 16)
+    assert "unused_components" in codes(result) and "empty_harvest" not in codes(result)
+
+
+def test_gold_output_gives_the_labels(task):
     result = bootstrap(task, {"gold_output": lambda row: "bugs"}, candidates=0)
     assert {demo.output for demo in demos_of(result.candidates[1])} == {"bugs"}
 
@@ -90,3 +104,34 @@ def test_a_metric_can_read_the_steps():
     adapter = textopt.PipelineAdapter(modules, lambda datum, output, steps: len(steps))
     rollout = try_adapter(adapter, {"a": "", "b": ""}, {"text": "t"})
     assert (rollout.score.value, rollout.steps[1]) == (2, textopt.Step("b", "x", "y"))
+
+
+def test_a_step_is_recorded_as_it_was_when_modules_fill_in_one_dict(task):
+    rows_seen = []
+
+    def filling(field):
+        def fill(instruction, state, row):
+            rows_seen.append(dict(row))
+            state[field] = instruction
+            return state
+
+        return textopt.Module(field, fill)
+
+    adapter = textopt.PipelineAdapter([filling("plan"), filling("answer")], lambda row, out: 1)
+    plan, answer = try_adapter(adapter, {"plan": "p", "answer": "a"}, {"text": "t"}).steps
+    assert (plan.input, plan.output) == ({"text": "t"}, {"text": "t", "plan": "p"})
+    assert answer.input == plan.output and rows_seen == [{"text": "t"}] * 2
+
+
+@pytest.mark.parametrize("modules", [[], [print], [textopt.Module("a", "Plan it.")]])
+def test_a_pipeline_of_anything_but_modules_is_refused(task, modules):
+    with pytest.raises(textopt.SetupError, match="Module"):
+        textopt.PipelineAdapter(modules, task.score)
+
+
+def test_try_adapter_works_inside_a_running_loop(task):
+    async def notebook():
+        adapter = textopt.FunctionAdapter(task.run, task.score)
+        return try_adapter(adapter, task.seed_candidate, task.training_set[0])
+
+    assert asyncio.run(notebook()).output == "billing"

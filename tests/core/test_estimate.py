@@ -24,7 +24,7 @@ def priced(task, **changes):
 
 
 @pytest.mark.parametrize(
-    "name", ["Gepa", "Simba", "Opro", "Mipro", "RandomSearch", "BootstrapSearch"]
+    "name", ["Racing", "Gepa", "Simba", "Opro", "Mipro", "RandomSearch", "BootstrapSearch"]
 )
 def test_any_search_is_priced_near_its_real_run_without_a_call(task, name):
     optimizer = getattr(textopt, f"{name}Optimizer")()
@@ -78,5 +78,9 @@ def test_it_makes_the_splits_and_refusals_of_the_run(task):
     assert priced(task, validation_set="reuse_training").split_sizes["validation"] == 32
     with pytest.raises(textopt.SetupError, match=f"at least {guess.least_metric_calls}"):
         priced(task, max_metric_calls=20)
+
+
+@pytest.mark.parametrize("tokens", [100, (100, "10"), (100, None), (100, 0), (1, 2, 3)])
+def test_tokens_must_be_two_counts(task, tokens):
     with pytest.raises(textopt.SetupError, match="rollout_tokens"):
-        priced(task, rollout_tokens=100)
+        priced(task, rollout_tokens=tokens)

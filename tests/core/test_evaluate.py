@@ -9,7 +9,7 @@ import pytest
 import textopt_core as textopt
 from helpers import run
 from textopt_core.engine.halt import Halt
-from textopt_core.testing.stand_ins import ProviderError
+from textopt_core.testing import ProviderError
 
 SEED = {"system": "Route the ticket."}
 TUNED = {"system": "Send refund tickets to billing. Send parcel tickets to billing."}
@@ -141,6 +141,7 @@ def test_a_search_and_a_measurement_do_not_share_a_folder(task):
         ({"group_by": "customer"}, "no field"),
         ({"candidates": [SEED, {"other": ""}]}, "must have a text for each"),
         ({"candidates": "Route it."}, "texts by name"),
+        ({"candidates": ["Route it.", "Sort it."]}, "texts by name"),
         ({"max_cost_usd": 1, "system": lambda candidate, row: ""}, "cannot be enforced"),
     ],
 )
@@ -166,3 +167,12 @@ def test_short_sentences_are_not_labels_but_wrong_labels_are(task, output, has_c
     rows = [{"text": f"Claim {n}", "expected": ["yes", "no"][n % 2]} for n in range(8)]
     evaluation = evaluate(task, system=lambda texts, row: output, rows=rows)
     assert bool(evaluation["candidate"].classes) is has_classes
+
+
+def test_a_refusal_of_the_very_first_call_is_a_run_error_with_the_cause(task):
+    async def refused(candidate, row):
+        raise ProviderError(401)
+
+    with pytest.raises(textopt.RunError, match="401") as raised:
+        evaluate(task, system=refused)
+    assert (raised.value.result.rows, raised.value.result.test_score) == (0, None)

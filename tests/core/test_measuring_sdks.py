@@ -7,7 +7,7 @@ from langchain_core.prompts import ChatPromptTemplate
 
 import textopt_core as textopt
 from textopt_core.engine import measuring
-from textopt_core.testing.server import keyword_models
+from textopt_core.testing import keyword_models
 from textopt_langchain import LangChainAdapter
 from textopt_litellm import LiteLLMAdapter
 

@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import re
 
 import pytest
@@ -19,6 +20,13 @@ CRITERIA = {"accuracy": "It is right.", "tone": "It is direct."}
         (ExactMatch(), "5", ".5", 0, "not"),
         (ExactMatch(), 0, "0", 1, "Correct"),
         (ExactMatch(strict=True), "billing", "Billing", 0, '"billing"'),
+        (ExactMatch(strict=True), {"a": 1, "b": 2}, {"b": 2, "a": 1}, 1, "Correct"),
+        (ExactMatch(strict=True), ["a"], ["A"], 0, "exactly"),
+        (ExactMatch(), 2, 2.0, 1, "Correct"),
+        (ExactMatch(), 1, True, 0, "not true"),
+        (Contains(), ".5", "It is 5", 0, "does not mention"),
+        (Contains(), 5, "It is -5 or .5", 0, "does not mention"),
+        (Contains(), [5, -4, 7], "Pages 3-5, less -4, so...7", 1, "Correct"),
         (Contains(), "no", "I do not know", 0, 'does not mention "no"'),
         (Contains(), 5, "It is 5.5 or 15", 0, "does not mention"),
         (Contains(), "北京", "首都是北京市", 1, "Correct"),
@@ -31,6 +39,13 @@ CRITERIA = {"accuracy": "It is right.", "tone": "It is direct."}
         (NumberMatch(), 3, "three", 0, "no number"),
         (JsonFields(), {"a": 1, "b": "x"}, 'So {x}:\n```json\n{"a": 1, "b": "X"}\n```', 1, "Cor"),
         (JsonFields(), {"a": 1, "b": None}, {"a": True}, 0, "b should be null, but is missing"),
+        (
+            JsonFields(),
+            {"a": [{"b": "Oslo"}], "c": [1]},
+            {"a": [{"b": "oslo"}], "c": [True]},
+            0.5,
+            "c sh",
+        ),
         (JsonFields(["a"]), '{"a": 1, "b": 2}', {"a": 1}, 1, "Correct"),
         (JsonFields(), {"a": 1}, '{"x": {"a": 1}, "y"', 0, "must be a JSON object"),
     ],
@@ -53,6 +68,11 @@ def test_a_plain_metric_reads_the_adapters_field_and_refuses_rows_before_any_spe
         evaluate(NumberMatch(), expected="queue")
     assert not task.rollouts
     assert evaluate(ExactMatch(), expected="queue").test_score == 1 / 8
+
+
+@pytest.mark.parametrize("kind", [ExactMatch, Contains, NumberMatch, JsonFields])
+def test_a_plain_metrics_signature_has_only_its_settings(kind):
+    assert not any(name.startswith("_") for name in inspect.signature(kind).parameters)
 
 
 def reply(prompt, grades, feedback="Say when."):
@@ -139,6 +159,7 @@ def test_other_criteria_are_another_task(task):
     [
         lambda: Judge(str, []),
         lambda: Judge(str, ["accuracy"]),
+        lambda: Judge(str, Criterion("a", "A.")),
         lambda: Judge(str, CRITERIA, scale=100),
         lambda: Judge(str, [Criterion("a", "A.", gate=6)]),
         lambda: Judge(str, [Criterion("a", "A.", weight=0)]),

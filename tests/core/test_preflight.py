@@ -148,3 +148,9 @@ def test_it_takes_a_validation_set_alone_and_says_when_test_rows_are_too_few(tas
 def test_a_floored_seed_is_shown_with_an_output_and_its_answer(task):
     report = preflight(task, score=lambda row, output: 0)
     assert re.search(r'One output was "\w+", for the answer "\w+"\.', str(report))
+
+
+def test_a_label_with_an_unusable_row_is_named(task):
+    given = [*labels(task)[:3], ({"text": "No answer."}, "billing", 1)]
+    with pytest.raises(textopt.SetupError, match=r"labels\[3\]"):
+        preflight(task, score=textopt.ExactMatch(), labels=given)

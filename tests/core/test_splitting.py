@@ -33,7 +33,7 @@ def side(index):
 
 def test_paraphrases_across_splits_are_found_and_unrelated_rows_pass():
     rows = unrelated(60)
-    assert textopt.check_splits(rows[:40] + side(0), test_set=rows[40:]).ok
+    assert textopt.check_splits(rows[:40] + side(0), None, rows[40:]).ok
     check = textopt.check_splits(rows[:40] + side(0), test_set=rows[40:] + side(1))
     assert [(leak.twin["text"], leak.row["text"]) for leak in check.leaks] == PARAPHRASES
     assert not check.ok and "4 held-out row(s)" in str(check)
@@ -128,6 +128,7 @@ def test_splitting_imports_no_numpy():
         ({"test": 0.5, "validation": 0.5}, "leave none"),
         ({"expected": "label"}, "no row has such a field"),
         ({"group_by": "customer"}, "no field 'customer'"),
+        ({"group_by": lambda row: [1]}, "group_by must give each row a hashable"),
         ({"group_by": lambda row: 1}, "None of the 1 group"),
     ],
 )

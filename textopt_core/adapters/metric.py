@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from textopt_core.adapters.weighting import Panel
@@ -59,6 +59,9 @@ class Metric:
 class WeightedMetric:
     """The weighted mean of several metrics, each of which is also an objective.
 
+    A plain list as `score=` is this with equal weights. The metrics should share a scale. One that
+    gives None is left out of that row's mean; one that raises leaves the row unmeasured.
+
     Args:
         metrics: Anything that `score=` takes.
         weights: One for each metric, or a mapping from metrics' names. The default is 1.
@@ -67,10 +70,13 @@ class WeightedMetric:
     def __init__(
         self, metrics: Sequence[Any], weights: Sequence[float] | Mapping[str, float] | None = None
     ) -> None:
+        if not isinstance(metrics, Iterable):
+            raise SetupError(f"metrics must be a list, not {metrics!r}.")
         self._metrics, self._weights = list(metrics), weights
         self._unbound = self.bind(RowReader())
 
     def bind(self, reader: RowReader) -> Panel:
+        """The metric for rows that `reader` reads. An adapter calls this by itself."""
         return Panel([Metric(each, reader) for each in self._metrics], self._weights)
 
     async def __call__(self, datum: Any, output: Any) -> Any:

@@ -12,6 +12,7 @@ from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.demos import parse_demos
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.records import Step
+from textopt_core.protocols.rows import whole
 from textopt_core.protocols.usage import models_of
 
 
@@ -46,8 +47,9 @@ class PipelineAdapter(ScoredAdapter):
         expected: str = "expected",
         to_input: Callable[[Any], Any] | None = None,
     ) -> None:
-        if not modules:
-            raise SetupError("A pipeline needs at least one module.")
+        is_list = isinstance(modules, list | tuple) and modules
+        if not is_list or not all(isinstance(m, Module) and callable(m.run) for m in modules):
+            raise SetupError("modules must be a list of textopt.Module(component, function).")
         declared = [models_of(module.run) for module in modules]
         models = None if None in declared else tuple(m for each in declared for m in each or ())
         super().__init__(score=score, expected=expected, to_input=to_input, models=models)
@@ -70,10 +72,15 @@ class PipelineAdapter(ScoredAdapter):
     async def rollout(
         self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
     ) -> Rollout:
-        row = value = self.reader.input(datum)
-        steps = []
+        value = self.reader.input(datum)
+        live, stored = list[Step](), list[Step]()
         for module in self._modules:
             demos = [parse_demos(candidate[module.demos])] if module.demos else []
-            given, value = value, await module.run(candidate[module.component], value, row, *demos)
-            steps += [Step(name, given, value) for name in (module.component, module.demos) if name]
-        return Rollout(value, await context.grade(self.metric, datum, value, steps), steps)
+            # A module may fill in the object that it is given, so what is stored is a copy.
+            given, as_given = value, whole(value)
+            row = self.reader.input(datum)
+            value = await module.run(candidate[module.component], given, row, *demos)
+            for name in filter(None, (module.component, module.demos)):
+                live.append(Step(name, given, value))
+                stored.append(Step(name, as_given, whole(value)))
+        return Rollout(value, await context.grade(self.metric, datum, value, live), stored)

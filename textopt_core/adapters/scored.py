@@ -12,15 +12,27 @@ from textopt_core.protocols.usage import Model
 
 
 class ScoredAdapter(Adapter):
-    """A base for adapters that take `score=`, `expected=` and `to_input=`."""
+    """A base for your own adapter, which then takes every kind of metric that the built-in ones do.
+
+    Write `rollout`, and score there with `await context.grade(self.metric, datum, output, steps)`.
+    Only such an adapter lets `preflight` grade labelled and padded outputs.
+
+    Args:
+        score: A function `score(datum, output)`, a metric such as `Judge`, another library's
+            scorer, or a list of these.
+        expected: The field of a row that holds its reference answer.
+        to_input: Maps a row to the system's input, if that is not the rest of the row.
+        models: The models that the system calls; the metric's are added. None says that its usage
+            is not recorded, so a dollar cap is refused.
+    """
 
     def __init__(
         self,
         *,
         score: Any,
-        expected: str,
-        to_input: Callable[[Any], Any] | None,
-        models: tuple[Model, ...] | None,
+        expected: str = "expected",
+        to_input: Callable[[Any], Any] | None = None,
+        models: tuple[Model, ...] | None = None,
     ) -> None:
         self.reader = RowReader(expected, to_input)
         self.metric = Metric(score, self.reader)

@@ -24,8 +24,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle_loops.clear)
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T], on_interrupt: Callable[[], None]) -> T:
-    """The first Ctrl-C calls `on_interrupt` and waits on. The second cancels and raises."""
+def run_blocking(
+    coroutine: Coroutine[Any, Any, T], on_interrupt: Callable[[], None] | None = None
+) -> T:
+    """Ctrl-C cancels and raises. With `on_interrupt`, the first one only calls that."""
     try:
         loop = _idle_loops.pop()
     except IndexError:
@@ -52,6 +54,8 @@ def run_blocking(coroutine: Coroutine[Any, Any, T], on_interrupt: Callable[[], N
         _wait(done)
     except KeyboardInterrupt:
         try:
+            if on_interrupt is None:
+                raise
             on_interrupt()
             _wait(done)
         except KeyboardInterrupt:

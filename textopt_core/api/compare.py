@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any
 
 from textopt_core.api.blocking import run_blocking
+from textopt_core.engine.measuring import Measured
 from textopt_core.measurement.significance import holm, sign_flip_p
 from textopt_core.protocols.errors import SetupError, require_at_least
+from textopt_core.protocols.report import Report
 from textopt_core.protocols.result import RunWarning
-from textopt_core.protocols.summary import printable
 
 _UNEQUAL_SPEND = 1.25
 
@@ -55,8 +56,14 @@ class EntrantSummary:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
-    """The entrants' summaries, best first, and every run. It prints as a Markdown table."""
+class Comparison(Report):
+    """What `compare` found. It prints as a Markdown table.
+
+    Attributes:
+        summaries: Each entrant over all seeds, the highest mean first.
+        runs: Each entrant on each seed, with what it returned.
+        warnings: Reasons to doubt the ranking, such as unequal budgets.
+    """
 
     summaries: list[EntrantSummary]
     runs: list[ComparedRun]
@@ -67,7 +74,7 @@ class Comparison:
         """The entrant with the highest mean. The p-values say whether that is more than noise."""
         return self.summaries[0].entrant
 
-    def __repr__(self) -> str:
+    def _lines(self) -> Iterator[str]:
         header = "entrant", "mean", "sd", "min", "max", "distinct", "rollouts", "cost", "p"
         rows = [
             (
@@ -80,14 +87,16 @@ class Comparison:
             )
             for each in self.summaries
         ]
-        notes = [f"Note: {warning.message}" for warning in self.warnings]
-        return printable("\n\n".join([markdown_table(header, rows), *notes]))
+        yield markdown_table(header, rows)
+        yield from (f"\nNote: {warning.message}" for warning in self.warnings)
 
 
 def compare(
     entrants: Mapping[str, Any], seeds: Iterable[int] = range(10), *, concurrency: int = 1
 ) -> Comparison:
     """Run each entrant on each seed, and rank them by mean test score.
+
+    It pays for a whole run of each entrant on each seed. An entrant that raises ends it.
 
     Args:
         entrants: By name, a function of the seed, sync or async, that returns a `Result` or any
@@ -114,7 +123,7 @@ def compare(
         for (name, seed), result in zip(jobs, results, strict=True)
     ]
     summaries = _summaries({name: [r for r in runs if r.entrant == name] for name in entrants})
-    return Comparison(summaries, runs, list(_warnings(summaries, basis)))
+    return Comparison(summaries, runs, list(_warnings(summaries, runs, basis)))
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -149,18 +158,14 @@ def _run(entrant: Any, name: str, seed: int) -> Any:
     try:
         result = entrant(seed) if callable(entrant) else entrant
         if inspect.iscoroutine(result):
-            result = run_blocking(result, _interrupt)
+            result = run_blocking(result)
         if getattr(result, "stop_reason", None) == "interrupted":
-            _interrupt()
+            raise KeyboardInterrupt
         _basis([result])
     except Exception as error:
         error.add_note(f"In compare(), entrant {name!r} with seed {seed}.")
         raise
     return result
-
-
-def _interrupt() -> NoReturn:
-    raise KeyboardInterrupt
 
 
 def _has(result: Any, score: str) -> bool:
@@ -206,7 +211,9 @@ def _summary(runs: list[ComparedRun]) -> EntrantSummary:
     )
 
 
-def _warnings(summaries: list[EntrantSummary], basis: str) -> Iterator[RunWarning]:
+def _warnings(
+    summaries: list[EntrantSummary], runs: list[ComparedRun], basis: str
+) -> Iterator[RunWarning]:
     if basis != "test_score":
         message = (
             "Some runs had no test score, so all are ranked on validation scores, which favour "
@@ -221,6 +228,19 @@ def _warnings(summaries: list[EntrantSummary], basis: str) -> Iterator[RunWarnin
             f"rollouts, and one of {frugal!r} took {least:,.0f}."
         )
         yield RunWarning("unequal_budgets", message)
+    if partial := dict.fromkeys(repr(run.entrant) for run in runs if _has_gaps(run.result)):
+        message = (
+            f"Some scores of {', '.join(partial)} leave out rows, which may flatter them. Read the "
+            "warnings of those runs."
+        )
+        yield RunWarning("unmeasured_rows", message)
+
+
+def _has_gaps(result: Any) -> bool:
+    """Whether a search or an evaluation says that it has no score for some rows."""
+    codes = {each.code for each in getattr(result, "warnings", ()) if isinstance(each, RunWarning)}
+    is_cut_short = isinstance(result, Measured) and result.stop_reason != "finished"
+    return is_cut_short or bool(codes & {"unmeasured_rows", "test_incomplete"})
 
 
 def _distinct(values: Sequence[float]) -> int:

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from textopt_core.api.optimize import _task, optimize
+from textopt_core.api.optimize import optimize, task_from
 from textopt_core.api.rehearsal import RehearsedReflection, RehearsedSystem, Tokens
 from textopt_core.engine.plan import Plan, make_plan
 from textopt_core.engine.pricing import Pricing
-from textopt_core.protocols.errors import SetupError, require_at_least
+from textopt_core.protocols.errors import SetupError
+from textopt_core.protocols.report import Report
 from textopt_core.protocols.result import Result
+from textopt_core.protocols.summary import fact
 
 # A longer run is rehearsed this far, and the rest is taken to go alike.
 _HORIZON, _LEAST_BUDGETS_IN_HORIZON = 10_000, 10
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Estimate:
+class Estimate(Report):
     """What a run is likely to take. The counts are None if no cap that can be foreseen ends it.
 
     Attributes:
@@ -41,22 +44,19 @@ class Estimate:
     split_sizes: dict[str, int]
     optimizer: str
 
-    def __repr__(self) -> str:
+    def _lines(self) -> Iterator[str]:
         search = (
             "as many rollouts as max_seconds, or a cost that only the calls report, allows"
             if self.rollouts is None
             else f"about {self.rollouts:,} rollouts and {self.reflections:,} reflections, for "
             f"{self.proposals:,} proposals"
         )
-        facts = {
-            "Rows": ", ".join(f"{size:,} {name}" for name, size in self.split_sizes.items()),
-            "Search": search,
-            "Test": f"at most {self.test_rollouts:,} rollouts",
-            "Cost": "unknown" if self.cost_usd is None else f"roughly ${self.cost_usd:,.4f}",
-            "Least": f"max_metric_calls={self.least_metric_calls} pays for one proposal",
-        }
-        lines = (f"  {name:10} {fact}" for name, fact in facts.items())
-        return "\n".join([f"Estimate for {self.optimizer}:", *lines])
+        yield f"Estimate for {self.optimizer}:"
+        yield fact("Rows", ", ".join(f"{size:,} {name}" for name, size in self.split_sizes.items()))
+        yield fact("Search", search)
+        yield fact("Test", f"at most {self.test_rollouts:,} rollouts")
+        yield fact("Cost", "unknown" if self.cost_usd is None else f"roughly ${self.cost_usd:,.4f}")
+        yield fact("Least", f"max_metric_calls={self.least_metric_calls} pays for one proposal")
 
 
 def estimate(
@@ -73,15 +73,9 @@ def estimate(
             leaves out retrieved text, tool calls and reasoning.
         reflection_tokens: The same for one reflection. By default, guessed from its prompt.
     """
-    for name, tokens in {
-        "rollout_tokens": rollout_tokens,
-        "reflection_tokens": reflection_tokens,
-    }.items():
-        if tokens is not None:
-            if not isinstance(tokens, tuple | list) or len(tokens) != 2:
-                raise SetupError(f"{name} must be (input tokens, output tokens), not {tokens!r}.")
-            require_at_least(1, **{name: min(tokens)})
-    plan = make_plan(_task(options), {})
+    _check_tokens("rollout_tokens", rollout_tokens)
+    _check_tokens("reflection_tokens", reflection_tokens)
+    plan = make_plan(task_from(options), {})
     task, least = plan.task, plan.optimizer.least_budget(plan.outline)
     system = RehearsedSystem(plan, rollout_tokens)
     reflect = RehearsedReflection(plan, reflection_tokens)
@@ -116,6 +110,14 @@ def estimate(
         split_sizes=result.split_sizes,
         optimizer=result.optimizer,
     )
+
+
+def _check_tokens(name: str, tokens: Tokens | None) -> None:
+    is_pair = isinstance(tokens, tuple | list) and len(tokens) == 2
+    if tokens is not None and not (is_pair and all(isinstance(n, int) and n > 0 for n in tokens)):
+        raise SetupError(
+            f"{name} must be (input tokens, output tokens), whole numbers above 0, not {tokens!r}."
+        )
 
 
 def _rehearse(

@@ -40,6 +40,7 @@ class CandidateScores:
     """How one candidate did.
 
     Attributes:
+        texts: The candidate.
         score: The mean over the rollouts that have a score.
         interval: Its 95% interval.
         ranking_score: The mean with each rollout that it broke counted as the lowest score.
@@ -60,12 +61,21 @@ class CandidateScores:
 
     @property
     def macro_f1(self) -> float | None:
+        """The mean F1, in which a rare class counts as much as a common one."""
         return fmean(each.f1 for each in self.classes.values()) if self.classes else None
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Evaluation(Measured):
-    """The scores of some candidates on the same rows. `evaluation["name"]` gives one's."""
+    """The scores of some candidates on the same rows. `evaluation["name"]` gives one's.
+
+    Attributes:
+        candidates: Each one's scores, by name. A list's are named "#0", "#1" and so on, a single
+            one is "candidate", and a result's are "seed" and "winner".
+        rows: How many distinct rows all the candidates were run on. Fewer, if it was cut short.
+        repeats: How many samples of each row were asked for.
+        warnings: Which means leave out rows.
+    """
 
     candidates: dict[str, CandidateScores]
     rows: int
@@ -120,7 +130,7 @@ async def _evaluate(
         SetupError: The task cannot be run as given. Nothing was spent.
         RunError: It could not go on. The error carries the partial evaluation.
     """
-    require_at_least(1, repeats=repeats)
+    require_at_least(1, repeats=repeats or 0)
     named = _named(candidates)
     task = measuring_task(adapter, list(named.values()), options)
     entrants = as_candidates(task, named)
@@ -178,7 +188,7 @@ def shared_sweeps(
 def _named(candidates: Any) -> Mapping[str, Texts]:
     if isinstance(candidates, Result):
         return {"seed": candidates.seed_candidate, "winner": candidates.best_candidate}
-    if isinstance(candidates, list | tuple):
+    if isinstance(candidates, list | tuple) and all(isinstance(c, Mapping) for c in candidates):
         candidates = {f"#{place}": texts for place, texts in enumerate(candidates)}
     if not isinstance(candidates, Mapping) or not candidates:
         raise SetupError('candidates must be texts by name, like {"system": "..."}, or several.')

@@ -25,7 +25,15 @@ from textopt_core.protocols.summary import fact, number
 
 @dataclass(frozen=True)
 class HarvestedRollout:
-    """One rewarded rollout. `texts` is the candidate as it was sent for this `row`."""
+    """One rollout that the metric rewarded.
+
+    Attributes:
+        input: The JSON form of the row without its reference answer.
+        output: The JSON form of what the system returned.
+        score: What the metric gave it.
+        row: Your own row.
+        texts: The candidate as it was sent for this row, without any demo made from the row.
+    """
 
     input: Json
     output: Json
@@ -36,7 +44,15 @@ class HarvestedRollout:
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Harvest(Measured):
-    """The rollouts that met the threshold, the best first, of `attempted` rows."""
+    """The rollouts that met the threshold. `to_training_jsonl` writes them out for fine-tuning.
+
+    Attributes:
+        rollouts: Those that were kept, the best first.
+        attempted: How many rows were run, kept or not.
+        warnings: Whether nothing was kept, and how many rollouts were of no use.
+        adapter: The teacher, from which `to_training_jsonl` can get the messages that it sent.
+        demo_components: Which of the texts hold examples.
+    """
 
     rollouts: list[HarvestedRollout]
     attempted: int
@@ -119,7 +135,17 @@ async def _harvest_few_shot_examples(
 ) -> FewShotHarvest:
     """Run a candidate on training rows until `max_demos` rollouts are good enough to be examples.
 
-    The other arguments are those of `harvest_rollouts`.
+    It calls no reflection model. A weak candidate or a high `min_score` costs more, up to one
+    rollout for every row. Whether the examples help is not checked here, as it is by
+    `BootstrapSearchOptimizer`.
+
+    Args:
+        candidate: As for `harvest_rollouts`.
+        adapter: Runs and scores the system.
+        training_set: The rows, which are run in order. Shuffle rows that are sorted by class.
+        min_score: The least score of an example. By default, above the middle of the scale.
+        max_demos: The most examples.
+        options: `optimize`'s budgets, limits and `run_dir`. No budget is required.
     """
     require_at_least(0, max_demos=max_demos)
     task, data = _prepare(candidate, adapter, training_set, "training_set", min_score, options)

@@ -81,7 +81,7 @@ def optimize(**options: Any) -> Result:
         RunError: The run could not go on. It carries the partial result, and can be resumed.
     """
     halt = Halt()
-    return run_blocking(run_task(_task(options), halt), halt.interrupt)
+    return run_blocking(run_task(task_from(options), halt), halt.interrupt)
 
 
 @_takes(Task)
@@ -91,7 +91,7 @@ async def aoptimize(**options: Any) -> Result:
     Cancelling it starts no new calls, gives those in flight two seconds, and stores the result.
     """
     halt = Halt()
-    return await run_cancellable(run_task(_task(options), halt), halt.interrupt)
+    return await run_cancellable(run_task(task_from(options), halt), halt.interrupt)
 
 
 def load_run(run_dir: str | os.PathLike[str]) -> Result:
@@ -105,7 +105,8 @@ def load_run(run_dir: str | os.PathLike[str]) -> Result:
     return replace(Result.from_json(facts["result"], folder), **spend_fields(read_totals(folder)))
 
 
-def _task(options: dict[str, Any]) -> Task:
+def task_from(options: dict[str, Any]) -> Task:
+    """The options of `optimize`, checked, with the default search if they name none."""
     _check_names(options)
     task = Task(**options)
     if task.optimizer is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -40,7 +41,8 @@ _ABOUT_ROWS = frozenset(
         "asks about has word phrase",
     )
 )
-_COPIED_WORDS, _TAIL = 6, 3
+_COPIED_WORDS = 6
+_FEWEST_NARROW_RULES = 3
 
 
 def audit(
@@ -65,8 +67,9 @@ def audit(
         candidate = candidate.best_candidate
     if not (data := listed(rows, "rows")):
         raise SetupError("rows is empty.")
-    before = None if seed is None else _texts(seed)
-    return audit_texts(_texts(candidate), before, data, RowReader(expected), price)
+    reader, before = RowReader(expected), None if seed is None else _texts(seed)
+    reader.require_field(data, "row")
+    return audit_texts(_texts(candidate), before, data, reader, price)
 
 
 def audit_texts(
@@ -76,6 +79,7 @@ def audit_texts(
     reader: RowReader,
     price: Price | None = None,
 ) -> Audit:
+    """`audit`, for arguments that have been checked."""
     original = "\n".join((seed or {}).values())
     known = set(_sentences(original))
     # Examples are rows by design.
@@ -88,7 +92,7 @@ def audit_texts(
             narrow = list(filter(corpus.is_for_one_row, lines))
             found = {
                 "copied_facts": [fact for line in lines for fact in corpus.copied(line)],
-                "one_row_rules": narrow if len(narrow) >= _TAIL else [],
+                "one_row_rules": narrow if len(narrow) >= _FEWEST_NARROW_RULES else [],
             }
             found |= _clashes(written[name], _sentences((seed or {}).get(name, "")), corpus)
             findings += [
@@ -231,4 +235,4 @@ def _spaced(words: Collection[str]) -> str:
 
 
 def _tokens(texts: Mapping[str, str]) -> int:
-    return -(-sum(len(text.encode(errors="replace")) for text in texts.values()) // 4)
+    return math.ceil(sum(len(text.encode(errors="replace")) for text in texts.values()) / 4)

@@ -28,7 +28,7 @@ def class_scores(rows: Sequence[tuple[Any, Sequence[Any]]]) -> dict[str, ClassSc
 
     An output of None, from a system that raised, is a miss.
     """
-    if not all(_is_label(answer) for answer, _ in rows):
+    if not rows or not all(_is_label(answer) for answer, _ in rows):
         return {}
     names = {as_label(answer): str(answer) for answer, _ in rows}
     sizes = Counter(as_label(answer) for answer, _ in rows)

@@ -50,7 +50,10 @@ class DataSplit(Report):
 
 
 class Leak(NamedTuple):
-    """A held-out row, and its repeat, near-duplicate or fellow in a less held-out set."""
+    """A held-out `row`, and its `twin` in a less held-out set.
+
+    The twin is the same row if `is_exact`, and else a near-duplicate or a row of its group.
+    """
 
     split: str
     row: Any
@@ -75,6 +78,7 @@ class SplitCheck(Report):
 
     @property
     def ok(self) -> bool:
+        """Whether there is no leak, repeat or missing class. A reworded row can still hide."""
         return not (self.leaks or self.repeats or self.missing_classes)
 
     def _lines(self) -> Iterator[str]:
@@ -146,8 +150,8 @@ def split(
 
 def check_splits(
     training_set: Iterable[Any],
-    validation_set: Iterable[Any] = (),
-    test_set: Iterable[Any] = (),
+    validation_set: Iterable[Any] | None = None,
+    test_set: Iterable[Any] | None = None,
     *,
     group_by: RowKey | None = None,
     expected: str = "expected",
@@ -156,7 +160,7 @@ def check_splits(
 ) -> SplitCheck:
     """Find leaks, repeats and missing classes in your own splits. The options are `split`'s."""
     given = zip(_NAMES, (training_set, validation_set, test_set), strict=True)
-    sets = {name: listed(rows, f"{name}_set") for name, rows in given}
+    sets = {name: [] if rows is None else listed(rows, f"{name}_set") for name, rows in given}
     if sum(map(bool, sets.values())) < 2:
         raise SetupError("check_splits needs at least two sets with rows.")
     data, reader = [row for rows in sets.values() for row in rows], RowReader(expected, to_input)

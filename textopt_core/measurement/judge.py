@@ -47,6 +47,8 @@ class Criterion:
     """One thing that a judge grades.
 
     Attributes:
+        name: A word or a few. It names the objective too.
+        description: What earns the top grade. The judge knows nothing else of the criterion.
         weight: Its part in the score, relative to the others. 0 leaves it a gate or an objective.
         gate: The least acceptable grade. Under it, the row scores 0 whatever else it did.
     """
@@ -68,7 +70,8 @@ class Criterion:
 class Judge:
     """A metric from any text model. The score is the weighted mean of the grades, from 0 to 1.
 
-    Each criterion is also an objective. A reply that leaves one ungraded is retried, not scored.
+    It costs one model call for each rollout. Each criterion is also an objective. A reply that
+    leaves one ungraded is retried, not scored.
 
     Args:
         model: A function from a prompt to text, a LangChain chat model or a `LiteLLMModel`.
@@ -83,7 +86,8 @@ class Judge:
     ) -> None:
         if isinstance(criteria, Mapping):
             criteria = [Criterion(*each) for each in criteria.items()]
-        self.criteria, self.scale = tuple(criteria), scale
+        self.criteria = tuple(criteria) if isinstance(criteria, Iterable) else ()
+        self.scale = scale
         self._check()
         model = as_text_model(model)
         declared = models_of(model)
@@ -94,6 +98,7 @@ class Judge:
         self._ask, self._reader = as_async(model), RowReader()
 
     def bind(self, reader: RowReader) -> Self:
+        """The judge for rows that `reader` reads. An adapter calls this by itself."""
         bound = copy.copy(self)
         bound._reader = reader
         return bound
@@ -135,6 +140,7 @@ class Judge:
     def _grades(self, text: str) -> dict[str, int]:
         """The unbroken run of grades that opens `text`. What follows may quote the output."""
         names = {each.name.casefold(): each.name for each in self.criteria}
+        # "name: 4", with any markup, "4.0" or "4/5"; but not "4.5", "4-5" or "4/10".
         form = rf"\W*([^:]+?)[*`\" ]*:[*` ]*(\d\d?)(?:\.0| ?/ ?{self.scale})?(?![\d/]|[.,-]\d| /).*"
         grades: dict[str, int] = {}
         for line in filter(re.compile(r"\w").search, text.splitlines()):
@@ -158,7 +164,9 @@ class Judge:
 
     def _check(self) -> None:
         if not self.criteria or not all(isinstance(each, Criterion) for each in self.criteria):
-            raise SetupError('criteria must be textopt.Criterion objects, or {"name": "meaning"}.')
+            raise SetupError(
+                'criteria must be a list of textopt.Criterion, or {"name": "meaning"}.'
+            )
         if type(self.scale) is not int or not 2 <= self.scale <= _LARGEST_SCALE:
             raise SetupError(f"scale must be from 2 to {_LARGEST_SCALE}, not {self.scale!r}.")
         if len({each.name.casefold() for each in self.criteria}) < len(self.criteria):

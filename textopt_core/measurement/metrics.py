@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from textopt_core.protocols.errors import SetupError, require_at_least
@@ -19,8 +20,11 @@ _NUMBER = re.compile(
     r"(?:(?<![\w)])-\$?)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
 )
 _LETTER = r"[^\W\u3040-\u30ff\u4e00-\u9fff]"  # Chinese and Japanese mark no word's end
-_INSIDE_A_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}|(?<=\d)[.,]\d|(?<=\d[.,])\d")
-_WRAPPING = "\"'`*. \n"
+_INSIDE_A_WORD = re.compile(
+    rf"(?<={_LETTER}){_LETTER}|(?<=\d)[.,]\d|(?<=\d[.,])\d"
+    r"|(?<=(?<![\w).-])[-.])\d"  # after a minus sign or a leading decimal point
+)
+_WRAPPING = "\"'`* \n"
 _SHOWN = 200
 
 
@@ -35,12 +39,12 @@ def output_text(output: Any) -> str:
 def as_label(value: Any) -> str:
     """A short answer less its case, spacing, and the quotes or full stop around it."""
     text = " ".join(output_text(value).casefold().split())
-    return text.lstrip("\"'`* ").rstrip("\"'`*. ") or text
+    return _unwrapped(text) or text
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Comparison(ABC):
-    _reader: RowReader = field(default_factory=RowReader, repr=False)
+    _reader = RowReader()
     score_range = (0.0, 1.0)
 
     @property
@@ -48,9 +52,13 @@ class _Comparison(ABC):
         return repr(self)  # the settings are part of a run's fingerprint
 
     def bind(self, reader: RowReader) -> Self:
-        return replace(self, _reader=reader)
+        """The metric for rows that `reader` reads. An adapter calls this by itself."""
+        bound = copy.copy(self)
+        vars(bound)["_reader"] = reader  # it is no setting, so it is no field
+        return bound
 
     def check_row(self, datum: Any) -> None:
+        """Refuse a row whose reference answer is missing or of no use, before any spend."""
         self._reader.require_expected(datum)
         self._compare(self._reader.expected(datum), "")
 
@@ -65,13 +73,17 @@ class _Comparison(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class ExactMatch(_Comparison):
-    """1 if the output is the answer. Unless `strict`, case, spacing and quotes do not count."""
+    """1 if the output is the row's reference answer, else 0. The metric for labels.
+
+    Attributes:
+        strict: Whether case, spacing, and the quotes or full stop around the output count.
+    """
 
     strict: bool = False
 
     def _compare(self, expected: Any, output: Any) -> Score:
         form = output_text if self.strict else as_label
-        if form(output) == form(expected):
+        if form(output) == form(expected) or _is_equal_data(expected, output):
             return Score(1.0, "Correct.")
         if mentions(output_text(output), expected):
             return Score(0.0, f"The output must be exactly {shown(expected)}, with nothing else.")
@@ -80,11 +92,14 @@ class ExactMatch(_Comparison):
 
 @dataclass(frozen=True, kw_only=True)
 class Contains(_Comparison):
-    """1 if the output has the answer as whole words, in any case. For a list, the share it has."""
+    """1 if the output has the answer as whole words, in any case. For a list, the share it has.
+
+    An output that lists every label is always right, and a search may learn that.
+    """
 
     def _compare(self, expected: Any, output: Any) -> Score:
         wanted = list(expected) if isinstance(expected, list | tuple | set) else [expected]
-        if not wanted or not all(output_text(each).strip(_WRAPPING) for each in wanted):
+        if not wanted or not all(_unwrapped(output_text(each)) for each in wanted):
             raise SetupError("its reference answer is empty, so any output would contain it.")
         missing = sorted(shown(each) for each in wanted if not mentions(output_text(output), each))
         feedback = f"The output does not mention {', '.join(missing)}." if missing else "Correct."
@@ -93,7 +108,12 @@ class Contains(_Comparison):
 
 @dataclass(frozen=True, kw_only=True)
 class NumberMatch(_Comparison):
-    """1 if the last number in the output is the answer, within an absolute or relative margin."""
+    """1 if the last number in the output is the answer. "1,200.5" is one number, "1/2" is two.
+
+    Attributes:
+        tolerance: How far off it may be.
+        relative: The same, as a share of the answer. The wider of the two holds.
+    """
 
     tolerance: float = 0.0
     relative: float = 1e-12
@@ -153,7 +173,7 @@ def mentions(text: str, answer: Any) -> list[re.Match[str]]:
     def is_inside_a_word(place: int) -> bool:
         return bool(_INSIDE_A_WORD.match(text, place))
 
-    pattern = r"\s+".join(map(re.escape, output_text(answer).strip(_WRAPPING).split()))
+    pattern = r"\s+".join(map(re.escape, _unwrapped(output_text(answer)).split()))
     found = re.finditer(pattern, text, re.IGNORECASE) if pattern and text else ()
     return [match for match in found if not any(map(is_inside_a_word, match.span()))]
 
@@ -162,6 +182,11 @@ def shown(value: Any) -> str:
     """A value as short JSON, for a message."""
     text = json.dumps(whole(value), ensure_ascii=False)
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
+
+
+def _unwrapped(text: str) -> str:
+    """A full stop goes only from the end: at the start it may be a decimal point."""
+    return text.lstrip(_WRAPPING).rstrip(_WRAPPING + ".")
 
 
 def _last_number(value: Any) -> float | None:
@@ -181,7 +206,20 @@ def _json_object(value: Any) -> Mapping[str, Json] | None:
     return found
 
 
+def _is_equal_data(expected: Any, output: Any) -> bool:
+    """Equal data can differ as text: in the order of its keys, or as 2 does from 2.0."""
+    if isinstance(expected, str):
+        return False
+    wanted, given = whole(expected), whole(output)
+    return wanted == given and _same(wanted, given)  # `==` alone takes True for 1
+
+
 def _same(wanted: Json, given: Json) -> bool:
+    """Whether two values are equal, with their texts at any depth compared as labels."""
     if isinstance(wanted, str) and isinstance(given, str):
         return as_label(wanted) == as_label(given)
+    if isinstance(wanted, list) and isinstance(given, list):
+        return len(wanted) == len(given) and all(map(_same, wanted, given))
+    if isinstance(wanted, dict) and isinstance(given, dict):
+        return wanted.keys() == given.keys() and all(_same(wanted[k], given[k]) for k in wanted)
     return bool(wanted == given) and isinstance(wanted, bool) == isinstance(given, bool)

@@ -20,9 +20,13 @@ _PROSE = re.compile(rf"\S\s+\S|[{_UNSPACED}]")
 _SAMPLE = 200
 # Texts are joined at the first of these similarities that does not join a whole template.
 _SIMILARITIES = (0.55, 0.7, 0.85)
+# In a smaller set every word would seem common, so words are weighed as in one of this size.
 _FEW_ROWS = 30
+# A text enters the sorted list this many times, by this many words, and meets this many others.
 _SUFFIXES, _SUFFIX_WORDS, _NEIGHBOURS = 4, 8, 3
-_SMALL_FAMILY, _LARGEST_FAMILY, _MOST_COPIES = 6, 25, 100
+# A family of texts is seldom a template up to the first size, and always one beyond the second.
+_SMALL_FAMILY, _LARGEST_FAMILY = 6, 25
+_MOST_COPIES = 100
 
 
 def words_of(text: str) -> list[str]:
@@ -74,6 +78,7 @@ def families(
 def _join(
     texts: list[str], pairs: list[tuple[int, int, float]], label_of: dict[int, Hashable]
 ) -> dict[int, int]:
+    """For each text that has near-duplicates, the text that names its family."""
     class_sizes = Counter(label_of.values())
 
     def is_template(members: list[int]) -> bool:
@@ -133,6 +138,7 @@ def _similar_pairs(texts: list[str]) -> Iterator[tuple[int, int, float]]:
 
 
 def _connected(pairs: Iterable[tuple[int, int, float]]) -> Iterator[list[int]]:
+    """The connected components. With scipy's, splitting would have to import it."""
     links = defaultdict(list)
     for one, other, _ in pairs:
         links[one].append(other)

@@ -10,6 +10,7 @@ from itertools import accumulate, islice, pairwise
 from typing import Any
 
 from textopt_core.measurement.near_duplicates import families
+from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plain import Plain, as_text
 from textopt_core.protocols.rows import RowKey, RowReader, field_or_function
 from textopt_core.protocols.summary import quoted
@@ -17,7 +18,11 @@ from textopt_core.protocols.summary import quoted
 
 @dataclass(frozen=True)
 class Grouping:
-    """The group and the label of each row. A label is None where a row has no answer."""
+    """The group and the label of each row. A label is None where a row has no answer.
+
+    `are_twins` says whether two rows of one group give each other away. Those that only a chain of
+    near-duplicates joins do not.
+    """
 
     groups: Sequence[Hashable]
     labels: Sequence[str | None]
@@ -27,7 +32,7 @@ class Grouping:
     def of(cls, data: Sequence[Any], reader: RowReader, group_by: RowKey | None) -> Grouping:
         labels = labels_of(data, reader)
         if group_of := field_or_function(group_by):
-            return cls([group_of(datum) for datum in data], labels)
+            return cls([_hashable(group_of(datum)) for datum in data], labels)
         groups, are_twins = families([reader.input(datum) for datum in data], labels)
         return cls(groups, labels, are_twins)
 
@@ -118,3 +123,11 @@ def are_classes(distinct_answers: Collection[Any], rows: int) -> bool:
 
 def describe_missing(missing: Mapping[str, Sequence[str]]) -> list[str]:
     return [f"The {name} set has no row of {quoted(labels)}." for name, labels in missing.items()]
+
+
+def _hashable(group: Hashable) -> Hashable:
+    try:
+        hash(group)
+    except TypeError:
+        raise SetupError(f"group_by must give each row a hashable value, not {group!r}.") from None
+    return group

@@ -1,7 +1,7 @@
 """Offline stand-ins for testing adapters, and the suite that every optimizer passes."""
 
 from textopt_core.testing.conformance import OptimizerConformance
-from textopt_core.testing.server import ChatRequest, ChatServer, Mishap, Refusal
+from textopt_core.testing.server import ChatRequest, ChatServer, Mishap, Refusal, keyword_models
 from textopt_core.testing.stand_ins import KeywordTask, ProviderError, try_adapter
 from textopt_core.testing.unreliable import Unreliable
 
@@ -14,5 +14,6 @@ __all__ = [
     "ProviderError",
     "Refusal",
     "Unreliable",
+    "keyword_models",
     "try_adapter",
 ]

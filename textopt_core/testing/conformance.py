@@ -20,16 +20,22 @@ from textopt_core.testing.stand_ins import KeywordTask, ProviderError
 
 
 class OptimizerConformance(ABC):
-    """Subclass this under a name that pytest collects, and define `make_optimizer`."""
+    """Tests that an optimizer keeps the engine's promises: budgets, resuming, no leaks, any scale.
+
+    Subclass it under a name that pytest collects, and define `make_optimizer`. It runs on
+    `KeywordTask`, with no model and no network.
+    """
 
     @abstractmethod
-    def make_optimizer(self) -> Optimizer: ...
+    def make_optimizer(self) -> Optimizer:
+        """The optimizer under test. Its least budget must be at most 90 rollouts on that task."""
 
     def run(self, task: KeywordTask | None = None, **changes: Any) -> Result:
+        """Every test's run. Override it to change options of `optimize` for all of them."""
         changes.setdefault("optimizer", self.make_optimizer())
         return optimize(**(task or KeywordTask()).options(**changes))
 
-    def failure(self, kind: type[Exception], task: KeywordTask, **changes: Any) -> Any:
+    def _failure(self, kind: type[Exception], task: KeywordTask, **changes: Any) -> Any:
         try:
             result = self.run(task, **changes)
         except kind as error:
@@ -51,7 +57,7 @@ class OptimizerConformance(ABC):
 
     def test_refuses_a_budget_too_small_and_names_one_that_works(self) -> None:
         task = KeywordTask()
-        refusal = str(self.failure(SetupError, task, max_metric_calls=18))
+        refusal = str(self._failure(SetupError, task, max_metric_calls=18))
         assert not task.rollouts and not task.prompts
         least = int(re.findall(r"at least (\d+)", refusal)[0])
         assert len(self.run(max_metric_calls=least).candidates) > 1
@@ -83,7 +89,7 @@ class OptimizerConformance(ABC):
                     raise ProviderError(401)
                 return await t.run(texts, datum)
 
-            self.failure(RunError, task, run=breaking, run_dir=folder)
+            self._failure(RunError, task, run=breaking, run_dir=folder)
             resumed = self.run(task, run_dir=folder)
             assert replace(resumed, extra_attempts=0) == unbroken
             assert len(task.rollouts) == unbroken.metric_calls + unbroken.test_metric_calls

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import random
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from textopt_core.adapters.function import FunctionAdapter
+from textopt_core.api.blocking import run_blocking
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.demos import parse_demos
 from textopt_core.protocols.records import Split
@@ -33,7 +33,7 @@ _FENCED = re.compile(r"^(`{3,})\n(.*?)\n\1$", re.DOTALL | re.MULTILINE)
 
 
 class ProviderError(Exception):
-    """An HTTP failure as SDKs raise it."""
+    """An HTTP failure as SDKs raise it. Raise it to try a run against a 401, a 429 or a 503."""
 
     def __init__(
         self, status_code: int, message: str = "", retry_after: float | None = None
@@ -64,6 +64,7 @@ class KeywordTask:
 
     @staticmethod
     def rows(count: int, first: int = 0) -> list[dict[str, str]]:
+        """Tickets numbered from `first`, which take the eight keywords in turn."""
         pairs = list(_QUEUES.items())
         numbered = ((n, *pairs[n % len(pairs)]) for n in range(first, first + count))
         return [{"text": f"Ticket #{n}: my {word}", "expected": to} for n, word, to in numbered]
@@ -102,6 +103,7 @@ class KeywordTask:
 
     @calls_model()
     async def run(self, candidate: Mapping[str, str], datum: Mapping[str, str]) -> str:
+        """The system. It is charged a tenth of a cent."""
         self.rollouts.append((dict(candidate), dict(datum)))
         record_usage("task", 100, 5, cost_usd=0.001)
         examples = {str(d.input): str(d.output) for d in parse_demos(candidate.get("demos", ""))}
@@ -109,6 +111,7 @@ class KeywordTask:
 
     @staticmethod
     async def score(datum: Mapping[str, str], output: Any) -> Score:
+        """The metric: 1 for the right queue, else 0 with a complaint that names it."""
         if output == datum["expected"]:
             return Score(1.0)
         word = datum["text"].split()[-1]
@@ -116,6 +119,7 @@ class KeywordTask:
 
     @calls_model()
     async def reflect(self, prompt: str) -> str:
+        """`revise`, charged at four tenths of a cent."""
         self.prompts.append(prompt)
         record_usage("teacher", 1000, 100, cost_usd=0.004)
         return self.revise(prompt)
@@ -147,4 +151,4 @@ def try_adapter(adapter: Adapter, candidate: Mapping[str, str], datum: Any) -> R
 
     adapter.components(candidate)
     adapter.check_row(datum)
-    return asyncio.run(once())
+    return run_blocking(once())

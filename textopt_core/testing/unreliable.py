@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from textopt_core.protocols.errors import SetupError
 from textopt_core.testing.server import ChatRequest, Mishap, Refusal
 
 # Hangs are left out: they need a client with a short time-out.
@@ -37,6 +38,8 @@ class Unreliable:
         faults: Sequence[Refusal | Mishap] = PASSING_FAULTS,
         seed: int = 0,
     ) -> None:
+        if not 0 < share <= 1:
+            raise SetupError(f"share must be above 0 and at most 1, not {share!r}.")
         self.served: Counter[Refusal | Mishap] = Counter()
         self._respond, self._share, self._faults = respond, share, faults
         self._rng, self._lock = random.Random(seed), threading.Lock()

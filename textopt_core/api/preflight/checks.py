@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, permutations
 from statistics import fmean, variance
 
 from textopt_core.api.preflight.report import Finding, Graded, Preflight
@@ -22,11 +22,12 @@ from textopt_core.protocols.summary import number, quoted, stopped
 
 SEED, EMPTIED, PADDED = "seed", "emptied", "padded"
 
-# Shares of the scale, of the rows, of the seed's variance and of the labelled pairs.
+# Shares of the scale.
 _NARROW, _LOUD, _NEAR_THE_TOP = 0.25, 0.2, 0.03
+# Shares of the rollouts.
 _NEARLY_ALL, _ENOUGH_MEASURED = 0.95, 0.8
-_MOSTLY_NOISE = 0.7
-_AGREES = 0.8
+_MOSTLY_NOISE = 0.7  # of the variance of the seed's scores
+_AGREES = 0.8  # of the labelled pairs
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class _Checks:
         self.means = {name: mean_score(sweep) for name, sweep in readings.sweeps.items()}
         known = [mean for mean in self.means.values() if mean is not None]
         self.span = max(known) - min(known) if known else None
-        self.noise = _noise(readings.samples)
+        self.noise = _noise_between_repeats(readings.samples)
         self.agreement, self.disagreements = _agreement(readings.graded)
         pass_fail = {*self.seed_scores} <= {self._scale.low, self._scale.high}
         low, high = plausible_range(self._scale, self._task)
@@ -109,8 +110,7 @@ class _Checks:
         return _differences(zip(sweeps[over], sweeps[name], strict=True), self._scale)
 
     def _controls_differ(self) -> bool:
-        pairs = [(name, other) for name in self.means for other in self.means]
-        return any(mostly_wins(self._lead(*pair)) for pair in pairs)
+        return any(mostly_wins(self._lead(*pair)) for pair in permutations(self.means, 2))
 
     def _data(self) -> Iterator[Finding]:
         for warning in self._readings.splits.warnings:
@@ -248,7 +248,7 @@ def _differences(pairs: Iterable[tuple[Outcome, Outcome]], scale: Scale) -> list
     return [difference for _, difference in paired_differences(pairs, scale)]
 
 
-def _noise(samples: Iterable[Outcome]) -> float | None:
+def _noise_between_repeats(samples: Iterable[Outcome]) -> float | None:
     by_row = defaultdict(list)
     for outcome in samples:
         if outcome.score is not None:

@@ -58,6 +58,7 @@ class Preflight(Measured):
 
     @property
     def go(self) -> bool:
+        """Whether no finding blocks a search. `findings` may still hold advice."""
         return not any(finding.blocking for finding in self.findings)
 
     def _lines(self) -> Iterator[str]:
@@ -76,9 +77,11 @@ class Preflight(Measured):
         else:
             yield fact("Labels", f"the metric ranks {self.agreement:.0%} of pairs as you do")
         gains = [
-            f"{'none' if gain is None else number(gain)} on the {name} set"
+            f"no gain on the {name} set"
+            if gain is None
+            else f"a gain of at least {number(gain)} on the {name} set"
             for name, gain in self.smallest_gain.items()
         ]
         if gains:
-            yield fact("Can show", f"a gain of at least {', '.join(gains)}")
+            yield fact("Can show", ", ".join(gains))
         yield from self._bill()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -83,7 +84,7 @@ async def _preflight(
         SetupError: The task cannot be run as given. Nothing was spent.
         RunError: It could not go on. The error carries the partial report.
     """
-    require_at_least(2, repeats=repeats, max_rows=max_rows)
+    require_at_least(2, repeats=repeats or 0, max_rows=max_rows or 0)
     task = measuring_task(adapter, [seed_candidate], options)
     splits = _splits(task, training_set, validation_set, test_set)
     entrants = as_candidates(task, _with_own_controls(task, controls or {}))
@@ -108,7 +109,7 @@ async def _preflight(
         outcomes |= await measuring.run(trials, "preflight")
         sweeps = shared_sweeps({t: o for t, o in outcomes.items() if not t.repeat}, entrants)
         texts = [o for o in sweeps[SEED] if grader and _can_be_padded(o, adapter)]
-        padded = await grade([_given(o.row, o.output + _PADDING, o.steps) for o in texts])
+        padded = await grade([_with_output(o.row, o.output + _PADDING, o.steps) for o in texts])
         graded = zip(labelled, await grade([row for row, _ in labelled]), strict=True)
         readings = Readings(
             splits=splits,
@@ -173,15 +174,15 @@ def _labelled(task: Task, labels: Iterable[Any] | None) -> list[tuple[Row, float
     given = list(labels)
     for index, each in enumerate(given):
         is_triple = isinstance(each, list | tuple) and len(each) == 3
-        if not is_triple or not hasattr(each[2], "__float__") or each[2] != each[2]:
+        if not is_triple or not hasattr(each[2], "__float__") or math.isnan(each[2]):
             raise SetupError(f"labels[{index}] must be (row, output, your score as a number).")
     if len({label for _, _, label in given}) < 2:
         raise SetupError("labels must hold both better and worse outputs.")
-    rows = [checked_rows(task, [datum], "validation", "labels")[0] for datum, _, _ in given]
-    return [
-        (_given(row, output), float(label))
-        for row, (_, output, label) in zip(rows, given, strict=True)
-    ]
+    labelled = []
+    for index, (datum, output, label) in enumerate(given):
+        [row] = checked_rows(task, [datum], "validation", f"labels[{index}]")
+        labelled.append((_with_output(row, output), float(label)))
+    return labelled
 
 
 def _can_be_padded(outcome: Outcome, adapter: Adapter) -> bool:
@@ -192,7 +193,8 @@ def _can_be_padded(outcome: Outcome, adapter: Adapter) -> bool:
     return is_text and not any(mentions(_PADDING, each) for each in answers)
 
 
-def _given(row: Row, output: Any, steps: Sequence[Step] = ()) -> Row:
+def _with_output(row: Row, output: Any, steps: Sequence[Step] = ()) -> Row:
+    """A row for `_MetricOnly`."""
     return replace(row, id=digest([row.id, whole(output)]), datum=(row.datum, output, steps))
 
 
