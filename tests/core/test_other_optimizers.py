@@ -291,3 +291,32 @@ def test_a_run_that_validated_nothing_new_says_so(task):
     optimizer = RandomSearchOptimizer(variants=1)
     result = run(task, reflect=dear, optimizer=optimizer, max_cost_usd=0.5)
     assert "nothing_validated" in codes(result)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cap", "low", "high"),
+    [
+        (textopt.GepaOptimizer, "max_iterations", 1, 3),
+        (textopt.GepaOptimizer, "max_reflection_calls", 1, None),
+        (SimbaOptimizer, "max_steps", 1, 3),
+        (OproOptimizer, "max_rounds", 1, 2),
+        (RandomSearchOptimizer, "max_reflection_calls", 2, 6),
+        (MiproOptimizer, "max_trials", 2, 12),
+        (textopt.BootstrapSearchOptimizer, "stop_at_score", 0.1, 0.5),
+    ],
+)
+def test_a_resume_may_raise_an_optimizers_own_cap_and_pays_nothing_twice(
+    task, kind, cap, low, high
+):
+    first = run(task, optimizer=kind(**{cap: low}), run_dir="run")
+    second = run(task, optimizer=kind(**{cap: high}), run_dir="run")
+    assert first.stop_reason == cap and second.metric_calls > first.metric_calls
+    assert second.best_score >= first.best_score
+    assert len(task.rollouts) == second.metric_calls + second.test_metric_calls
+    assert len(task.prompts) == second.reflection_calls
+
+
+def test_any_other_setting_is_another_task(task):
+    run(task, optimizer=SimbaOptimizer(max_steps=1), run_dir="run")
+    with pytest.raises(textopt.SetupError, match="What changed: optimizer"):
+        run(task, optimizer=SimbaOptimizer(max_steps=1, max_demos=2), run_dir="run")

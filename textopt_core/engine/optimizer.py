@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from textopt_core.protocols.errors import SetupError
 
@@ -51,7 +52,13 @@ class Optimizer(ABC):
 
     Its attributes are its settings, and are part of the run's fingerprint. It keeps no state
     between runs, and draws all its randomness from `search.rng`.
+
+    Attributes:
+        caps: The settings that only say when to stop. Like a budget, they may change on a resume.
+            Each needs a default in the class.
     """
+
+    caps: ClassVar[Collection[str]] = ()
 
     @abstractmethod
     async def search(self, search: Search) -> str | None:

@@ -85,6 +85,8 @@ def describe(setting: Any) -> Json:
     if isinstance(setting, Optimizer) or hasattr(setting, "__dataclass_fields__"):
         names = getattr(setting, "__dataclass_fields__", None) or vars(setting)
         public = {name: getattr(setting, name) for name in names if not name.startswith("_")}
+        if isinstance(setting, Optimizer):  # another cap is no other task
+            public |= {name: getattr(type(setting), name) for name in setting.caps}
         return [type(setting).__name__, describe(public)]
     return name_of(setting) if callable(setting) else Plain()(setting)
 

@@ -98,6 +98,7 @@ class _Run:
                 result=self._wiring.texts.result_form(self._result()),
             )
         terms = describe([task.budget, plan.outline, task.max_length, task.guidance])
+        terms += describe([getattr(plan.optimizer, name) for name in plan.optimizer.caps])
         had_its_time = task.max_seconds and journal.facts["result"]["stop_reason"] == "max_seconds"
         if journal.facts.get("terms") != terms or had_its_time:
             journal.forget_readings()  # on new terms the search plans afresh

@@ -39,6 +39,8 @@ class BootstrapSearchOptimizer(Optimizer):
     demo_min_score: float | None = None
     stop_at_score: float | None = None
 
+    caps = ("stop_at_score",)
+
     def __post_init__(self) -> None:
         require_values(self)
         require_at_least(

@@ -50,6 +50,8 @@ class OproOptimizer(Optimizer):
     max_rounds: int | None = None
     max_reflection_calls: int | None = None
 
+    caps = ("max_rounds", "max_reflection_calls")
+
     def __post_init__(self) -> None:
         require_values(self)
         require_at_least(0, exemplars=self.exemplars)

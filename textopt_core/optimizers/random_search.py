@@ -42,6 +42,8 @@ class RandomSearchOptimizer(Optimizer):
     max_rounds: int | None = None
     max_reflection_calls: int | None = None
 
+    caps = ("max_rounds", "max_reflection_calls")
+
     def __post_init__(self) -> None:
         require_at_least(1, **vars(self))
 

@@ -105,6 +105,8 @@ class GepaOptimizer(Optimizer):
     demo_min_score: float | None = None
     track_best_outputs: bool = False
 
+    caps = ("max_iterations", "max_reflection_calls")
+
     def __post_init__(self) -> None:
         require_values(self)
         require_at_least(

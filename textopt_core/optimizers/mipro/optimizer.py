@@ -60,6 +60,8 @@ class MiproOptimizer(Optimizer):
     startup_trials: int = 10
     max_trials: int | None = None
 
+    caps = ("max_trials",)
+
     def __post_init__(self) -> None:
         require_values(self)
         require_at_least(

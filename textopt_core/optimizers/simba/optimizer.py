@@ -47,6 +47,8 @@ class SimbaOptimizer(Optimizer):
     max_steps: int | None = None
     max_reflection_calls: int | None = None
 
+    caps = ("max_steps", "max_reflection_calls", "patience")
+
     def __post_init__(self) -> None:
         require_values(self)
         require_at_least(
