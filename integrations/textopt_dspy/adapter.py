@@ -10,6 +10,7 @@ import dspy
 from dspy.adapters.utils import _get_adapter
 
 from textopt_core import Adapter, Component, Model, Rollout, RolloutContext, SetupError, Step
+from textopt_core.adapters.given_texts import require_names
 from textopt_core.protocols.calling import as_async
 from textopt_dspy import program, progress_bars
 from textopt_dspy.copying import Copier
@@ -24,7 +25,7 @@ _NAME = "_textopt_name"
 
 
 class DSPyAdapter(Adapter):
-    """The adapter behind `optimize_module`.
+    """The adapter behind `optimize_module`, for `evaluate`, `preflight`, `compare` and the like.
 
     Args:
         module: The program whose predictors to optimize. It is never changed.
@@ -61,7 +62,7 @@ class DSPyAdapter(Adapter):
         if final is None:
             final = program.final_predictors(module, self.reader.labels(sample_row) or [expected])
         self._final = [final] if isinstance(final, str) else list(final)
-        program.check_names(self._final, self._predictors)
+        require_names(self._final, self._predictors, "predictor")
 
         self._metric = ProgramMetric(score, self.reader)
         self._judge = Copier(score) if isinstance(score, dspy.Module) else None
@@ -79,7 +80,7 @@ class DSPyAdapter(Adapter):
         return program.apply(self._original, texts)
 
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
-        program.check_names(seed, self.seed_candidate)
+        require_names(seed, self.seed_candidate)
         self.models = (*self._models(), *self._metric.common.models)
         known = {}
         for name in self._predictors:

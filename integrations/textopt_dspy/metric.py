@@ -15,9 +15,9 @@ from textopt_core import Score, Step
 from textopt_core.adapters.metric import Metric
 from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.plugins import converter
-from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.score import as_score
 from textopt_core.protocols.usage import models_of
+from textopt_dspy.rows import AnswerReader, ExampleReader
 from textopt_dspy.watching import Watch
 
 _DSPY_ARGUMENTS = ("trace", "pred_name", "pred_trace")
@@ -30,7 +30,7 @@ class ProgramMetric:
         common: The metric as every adapter knows it, with its name, models and checks.
     """
 
-    def __init__(self, score: Any, reader: RowReader) -> None:
+    def __init__(self, score: Any, reader: ExampleReader) -> None:
         self._score = score = _on_answers(score, reader)
         parameters = _parameters(score) if callable(score) else {}
         extra = [name for name in list(parameters)[2:] if name in _DSPY_ARGUMENTS]
@@ -77,22 +77,27 @@ class ProgramMetric:
 class _OnAnswer:
     """Shows a ready-made metric the part of a prediction that the reference answer is about."""
 
-    def __init__(self, metric: Any, reader: RowReader) -> None:
-        self._metric, self._reader = Metric(metric, reader), reader
+    def __init__(self, metric: Any, reader: ExampleReader) -> None:
+        self._reader = AnswerReader(**vars(reader))
+        self._metric = Metric(metric, self._reader)
         self.__name__, self.models = self._metric.name, self._metric.models
         self.score_range, self.check_row = self._metric.score_range, self._metric.check_row
 
-    async def __call__(self, datum: Any, output: Any) -> Any:
+    async def __call__(self, datum: Any, output: Any, steps: Sequence[Step]) -> Any:
         if isinstance(output, dspy.Prediction) and len(output):
-            expected = self._reader.expected(datum)
-            if isinstance(expected, dict) and any(name in output for name in expected):
-                output = {name: output.get(name) for name in expected}
-            else:
-                output = output.get(self._reader.field, output.values()[-1])
-        return await self._metric(datum, output)
+            output = self._answer(datum, output)
+        return await self._metric(datum, output, steps)
+
+    def _answer(self, datum: Any, prediction: dspy.Prediction) -> Any:
+        labels, expected = list(self._reader.known_labels(datum)), self._reader.expected(datum)
+        if len(labels) == 1 and labels[0] in prediction:
+            return prediction[labels[0]]
+        if isinstance(expected, dict) and any(name in prediction for name in expected):
+            return {name: prediction.get(name) for name in expected}
+        return prediction.get(self._reader.field, prediction.values()[-1])
 
 
-def _on_answers(score: Any, reader: RowReader) -> Any:
+def _on_answers(score: Any, reader: ExampleReader) -> Any:
     if isinstance(score, list | tuple):
         return [_on_answers(each, reader) for each in score]
     is_ready_made = hasattr(score, "bind") or converter("textopt.metrics", score)

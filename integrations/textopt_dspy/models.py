@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import dspy
-from dspy.clients.requests import CLIENT_KEYS
 from dspy.utils import exceptions
 
 from textopt_core import Model, SetupError, TransientError, record_usage
+from textopt_core.adapters.described import described
 from textopt_core.engine.failures import Fault, classify
-from textopt_core.protocols.usage import SECRET_SETTING, secrets_in
 
 _FATAL = (
     exceptions.LMAuthError,
@@ -28,14 +27,10 @@ def metered(lm: dspy.BaseLM) -> dspy.BaseLM:
 
 
 def describe(lm: dspy.BaseLM, **settings: Any) -> Model:
-    """The LM with these settings on top of its own. Where and as whom it calls is left out."""
-    settings = {"model_type": lm.model_type, **lm.kwargs, **settings}
-    behaviour = {
-        name: value
-        for name, value in settings.items()
-        if name not in CLIENT_KEYS and not SECRET_SETTING.search(name)
-    }
-    return Model(lm.model, _provider(lm), behaviour, secrets=tuple(secrets_in(settings)))
+    """The LM with these settings on top of its own."""
+    return described(
+        lm.model, _provider(lm), {"model_type": lm.model_type, **lm.kwargs, **settings}
+    )
 
 
 def charge(lm: dspy.BaseLM, usage: Mapping[str, Any]) -> None:

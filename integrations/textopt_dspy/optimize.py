@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from textopt_core import Optimizer, Result, RunError, SetupError, aoptimize, optimize
+from textopt_core import Optimizer, Result, SetupError
+from textopt_core.api.one_call import OneCall, split_options
+from textopt_core.protocols.rows import listed
 from textopt_dspy.adapter import DSPyAdapter
 
 
@@ -24,17 +26,21 @@ class ModuleResult(Result):
 def optimize_module(module: dspy.Module, *, score: Any, **options: Any) -> ModuleResult:
     """Optimize the instructions and demos of a module, which is never changed.
 
-    Takes every option of `textopt_core.optimize`, and `expected=`, `to_input=` and `final=` as
-    `DSPyAdapter` does.
+    Every rollout really runs it, with its tools, past DSPy's cache. The `result` of a `RunError`
+    has a module too.
+
+    Args:
+        module: It runs with the LM and the adapter that DSPy is configured with.
+        score: A DSPy metric, `score(datum, output)`, a ready-made metric or an autoevals scorer.
+        options: Those of `textopt_core.optimize`, and `expected`, `to_input` and `final` of
+            `DSPyAdapter`.
     """
-    with _run_of(module, score, **options) as run:
-        return _with_module(optimize(**run), run["adapter"])
+    return _prepare(module, score, options).run()
 
 
 async def aoptimize_module(module: dspy.Module, *, score: Any, **options: Any) -> ModuleResult:
     """`optimize_module` on the running loop."""
-    with _run_of(module, score, **options) as run:
-        return _with_module(await aoptimize(**run), run["adapter"])
+    return await _prepare(module, score, options).arun()
 
 
 class TextoptTeleprompter(Teleprompter):  # type: ignore[misc]
@@ -71,23 +77,19 @@ class TextoptTeleprompter(Teleprompter):  # type: ignore[misc]
         return self.result.module
 
     def get_params(self) -> dict[str, Any]:
+        """The constructor's arguments, as DSPy's own teleprompters give theirs."""
         return {"optimizer": self.optimizer, "metric": self.metric, **self.options}
 
 
-@contextmanager
-def _run_of(module: dspy.Module, score: Any, **options: Any) -> Iterator[dict[str, Any]]:
-    """The options for `optimize`. A run that cannot go on still hands back a module."""
-    if isinstance(rows := options.get("training_set"), Iterator):
-        rows = options["training_set"] = list(rows)
-    own = {name: options.pop(name) for name in ("expected", "to_input", "final") if name in options}
-    sample = rows[0] if isinstance(rows, Sequence) and rows else None
-    adapter = DSPyAdapter(module, score=score, sample_row=sample, **own)
-    try:
-        yield {"seed_candidate": adapter.seed_candidate, **options, "adapter": adapter}
-    except RunError as error:
-        error.result = _with_module(error.result, adapter)
-        raise
+def _prepare(module: dspy.Module, score: Any, options: dict[str, Any]) -> OneCall[ModuleResult]:
+    own, rest = split_options(options, ("expected", "to_input", "final"))
+    if "training_set" in rest:
+        rest["training_set"] = listed(rest["training_set"], "training_set")
+    sample_row = next(iter(rest.get("training_set", ())), None)
+    adapter = DSPyAdapter(module, score=score, sample_row=sample_row, **own)
+    run = {"seed_candidate": adapter.seed_candidate, **rest, "adapter": adapter}
+    return OneCall(run, partial(_with_module, adapter))
 
 
-def _with_module(result: Result, adapter: DSPyAdapter) -> ModuleResult:
+def _with_module(adapter: DSPyAdapter, result: Result) -> ModuleResult:
     return ModuleResult(**vars(result), module=adapter.build(result.best_candidate))

@@ -9,7 +9,8 @@ from typing import Any
 import dspy
 from dspy.adapters.utils import serialize_for_json
 
-from textopt_core import Demo, SetupError, format_demos, parse_demos
+from textopt_core import Demo, Result, SetupError, format_demos, parse_demos
+from textopt_core.adapters.given_texts import given_texts
 from textopt_core.protocols.plain import Json
 from textopt_dspy.copying import Copier
 
@@ -35,15 +36,13 @@ def texts(module: dspy.Module) -> dict[str, str]:
     return found
 
 
-def apply(module: dspy.Module, candidate: Mapping[str, str]) -> dspy.Module:
-    """A copy of the module with these texts. Texts that are not given stay as they are."""
-    check_names(candidate, texts(module))
-    return with_texts(Copier(module).independent(), candidate)
+def apply(module: dspy.Module, candidate: Result | Mapping[str, str]) -> dspy.Module:
+    """A copy of the module with a result's best texts, or with some texts by name.
 
-
-def check_names(names: Iterable[str], known: Collection[str]) -> None:
-    if unknown := [name for name in names if name not in known]:
-        raise SetupError(f"The module has no {unknown[0]!r}; it has {list(known)}.")
+    The copy shares the original's LMs and callbacks. The original is not changed.
+    """
+    given = given_texts(candidate, texts(module))
+    return with_texts(Copier(module).independent(), given)
 
 
 def with_texts(copy: dspy.Module, candidate: Mapping[str, str]) -> dspy.Module:

@@ -32,8 +32,12 @@ class ExampleReader(RowReader):
         labels = dict(datum.labels().items())
         return {name: labels[name] for name in labels if name in self.outputs} or labels
 
+    def known_labels(self, datum: Any) -> dict[str, Any]:
+        return {name: value for name, value in self.labels(datum).items() if value is not None}
+
     def expected(self, datum: Any) -> Any:
-        labels = {name: value for name, value in self.labels(datum).items() if value is not None}
+        """Labels that are named like outputs keep their names, which demos need."""
+        labels = self.known_labels(datum)
         if len(labels) == 1 and next(iter(labels)) not in self.outputs:
             return next(iter(labels.values()))
         return labels or None
@@ -50,6 +54,14 @@ class ExampleReader(RowReader):
                 "Map the row to a dict with to_input=."
             )
         return {name: value for name, value in fields.items() if name != self.field}
+
+
+class AnswerReader(ExampleReader):
+    """For ready-made metrics, which would take the name of a lone label for part of the answer."""
+
+    def expected(self, datum: Any) -> Any:
+        labels = self.known_labels(datum)
+        return next(iter(labels.values())) if len(labels) == 1 else labels or None
 
 
 def _fields(datum: Any) -> Mapping[str, Any] | None:

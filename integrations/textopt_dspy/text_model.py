@@ -30,7 +30,10 @@ class DSPyTextModel:
 
 
 def as_text_model(lm: Any) -> DSPyTextModel:
-    """Adapt a `dspy.LM`. `optimize` does this by itself for `reflect=`."""
+    """A `dspy.LM` as a function from a prompt to text, whose calls are charged to the run.
+
+    `reflect=` and `Judge` do this by themselves. The LM's retries and cache are turned off.
+    """
     if not isinstance(lm, dspy.BaseLM):
         raise SetupError(f"Expected an LM, such as dspy.LM(...), not a {type(lm).__name__}.")
     return DSPyTextModel(lm)

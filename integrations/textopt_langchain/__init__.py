@@ -9,7 +9,8 @@ with needs_extra("langchain"):
     from textopt_langchain.chain import apply, texts
     from textopt_langchain.handles import TextHandle
     from textopt_langchain.models import as_text_model
-    from textopt_langchain.optimize import RunnableResult, aoptimize_runnable, optimize_runnable
+    from textopt_langchain.optimize import aoptimize_runnable, optimize_runnable
+    from textopt_langchain.result import RunnableResult
     from textopt_langchain.table import Texts
 
 if TYPE_CHECKING:

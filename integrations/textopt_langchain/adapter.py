@@ -13,21 +13,30 @@ from textopt_core.adapters.scored import ScoredAdapter
 from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
 from textopt_core.protocols.calling import name_of
 from textopt_core.protocols.errors import SetupError
-from textopt_langchain.chain import Choice
+from textopt_langchain.built import Built
 from textopt_langchain.evidence import Trace
+from textopt_langchain.in_place import InPlace
+from textopt_langchain.inputs import InputNeeds
 from textopt_langchain.isolation import Isolation, own_copy
 from textopt_langchain.models import RunModels, models_in, with_models
-from textopt_langchain.systems import Built, InPlace, Plan
+from textopt_langchain.options import Choice
+from textopt_langchain.plan import Plan
 from textopt_langchain.table import Texts
-from textopt_langchain.tracing import TraceHandler, UsageHandler, readable
+from textopt_langchain.tracing import TraceHandler, readable
+from textopt_langchain.usage import UsageHandler
 
 
 class Turns(list[Any]):
-    """Inputs to send one after another on one thread. The last output is the rollout's."""
+    """Inputs to send one after another on one thread. The last output is the rollout's.
+
+    Return it from `to_input`. A graph remembers earlier turns only if it has a checkpointer.
+    """
 
 
 class LangChainAdapter(ScoredAdapter):
-    """The adapter behind `optimize_runnable`. Give it one of `runnable` and `build_runnable`.
+    """The adapter behind `optimize_runnable`, for `evaluate`, `preflight`, `compare` and the like.
+
+    Give it one of `runnable` and `build_runnable`.
 
     Args:
         runnable: The chain, graph or agent whose prompts to optimize. It is never changed.
@@ -59,6 +68,12 @@ class LangChainAdapter(ScoredAdapter):
         frozen: Collection[str] = (),
         **choice: Unpack[Choice],
     ) -> None:
+        _require_functions(
+            build_runnable=build_runnable,
+            to_input=to_input,
+            to_output=to_output,
+            make_store=make_store,
+        )
         self._system: InPlace | Built
         if runnable is not None and build_runnable is None:
             self._system = InPlace(runnable, frozen, **choice)
@@ -73,7 +88,7 @@ class LangChainAdapter(ScoredAdapter):
             self.metric_name += f" of {name_of(to_output)}"
         self.seed_candidate = self._system.seed_candidate
         self._to_output, self._chain_steps, self._make_store = to_output, chain_steps, make_store
-        self._run_models = RunModels()
+        self._needs, self._run_models = InputNeeds(), RunModels()
         self._prepared = lru_cache(64)(self._prepare)
 
     @property
@@ -93,6 +108,7 @@ class LangChainAdapter(ScoredAdapter):
         components = self._system.components(seed)
         walk = self._system.plan(seed).walk
         Isolation(walk, self._make_store)  # refuses now what it could not isolate later
+        self._needs = InputNeeds.of(walk.root)
         self.models = models_in(walk) + self.metric.models
         return components
 
@@ -101,7 +117,7 @@ class LangChainAdapter(ScoredAdapter):
         given = self.reader.input(datum)
         if isinstance(given, Turns) and not given:
             raise SetupError("it has no turns.")
-        self._system.check_input(given)
+        self._needs.check(given[0] if isinstance(given, Turns) else given)
 
     def demo_input(self, component: str, datum: Any) -> Any:
         given = self.reader.input(datum)
@@ -117,11 +133,9 @@ class LangChainAdapter(ScoredAdapter):
         config: RunnableConfig = {"callbacks": [seen], "metadata": context.metadata}
         if thread := isolation.new_thread():
             config["configurable"] = thread
-        with seen.expecting_answers():
+        with seen:
             for turn in given if isinstance(given, Turns) else [given]:
                 output = await runnable.ainvoke(own_copy(turn), config)
-        if seen.outages:
-            raise seen.outages[0]
         seen.add_unseen_models()
         output = self._to_output(output) if self._to_output else output
         steps = Trace(plan.steps(seen), seen)
@@ -138,7 +152,7 @@ class LangChainAdapter(ScoredAdapter):
         handler = UsageHandler()
         inherited = var_child_runnable_config.set({"callbacks": [handler]})
         try:
-            with handler.expecting_answers():
+            with handler:
                 return await self.metric(datum, output, steps)
         finally:
             var_child_runnable_config.reset(inherited)
@@ -150,3 +164,9 @@ class LangChainAdapter(ScoredAdapter):
         isolation = Isolation(plan.walk, self._make_store)
         shared = None if isolation.is_needed else plan.configure(plan.walk.rebuild(plan.changes))
         return plan, isolation, shared
+
+
+def _require_functions(**options: Any) -> None:
+    for name, value in options.items():
+        if value is not None and not callable(value):
+            raise SetupError(f"{name} takes a function, not a {type(value).__name__}.")

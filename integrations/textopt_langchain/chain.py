@@ -3,52 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 from langchain_core.runnables import Runnable
 
 from textopt_core.adapters import chat
+from textopt_core.adapters.given_texts import given_texts, require_names
 from textopt_core.protocols.adapter import Component
 from textopt_core.protocols.errors import SetupError
+from textopt_core.protocols.result import Result
 from textopt_core.protocols.templates import Template
-from textopt_langchain.handles import HOW_TO_USE, TextHandle
+from textopt_langchain.handles import HOW_TO_USE
+from textopt_langchain.options import Choice, Finding, check_options
+from textopt_langchain.result import RunnableResult
 from textopt_langchain.sites import Site, find_sites
 from textopt_langchain.table import Texts
 from textopt_langchain.walk import Changes, Walk
 
 R = TypeVar("R", bound=Runnable[Any, Any])
-
-
-class Finding(TypedDict, total=False):
-    """How texts are found and named. A saved file remembers these.
-
-    Attributes:
-        constants: The names of plain strings that the runnable's code reads.
-        handles: Handles that are used where they cannot be found, as in a cached factory.
-        rename: A new name for each of some components. All other options use the new names.
-        copy_objects: Copy your objects that hold a prompt even if their attributes change.
-    """
-
-    constants: Collection[str]
-    handles: Collection[TextHandle]
-    rename: Mapping[str, str]
-    copy_objects: bool
-
-
-class Choice(Finding, total=False):
-    """Which texts are optimized.
-
-    Attributes:
-        components: Only these. By default, all but tool descriptions.
-        tools: Tool descriptions too.
-        frozen_sections: For some components, the passages that every revision must keep.
-    """
-
-    components: Collection[str]
-    tools: bool
-    frozen_sections: Mapping[str, str | Sequence[str]]
 
 
 class EditableChain:
@@ -60,21 +34,20 @@ class EditableChain:
     """
 
     def __init__(self, runnable: Runnable[Any, Any], **options: Unpack[Choice]) -> None:
-        _check_arguments(runnable, options)
+        if not isinstance(runnable, Runnable):
+            advice = " Call its compile() first." if hasattr(runnable, "compile") else ""
+            kind = type(runnable).__name__
+            raise SetupError(f"Expected a LangChain Runnable, not {kind}.{advice}")
+        check_options(options)
         self.walk = Walk(runnable, copy_objects=options.get("copy_objects", False))
         self.sites = find_sites(self.walk, options.get("constants", ()), options.get("handles", ()))
         self._options = options
         self._name(options.get("rename", {}))
         self._site_of = {name: site for site in self.sites for name in site.names.values()}
         self.texts = {n: s.texts[role] for s in self.sites for role, n in s.names.items()}
-        self._require(options.get("frozen_sections", ()))
-        self._require(named := options.get("components", ()))
-        self.chosen = {
-            name: text
-            for name, text in self.texts.items()
-            if name in named
-            or (options.get("tools") if self._is_tool(name) else "components" not in options)
-        }
+        require_names(options.get("frozen_sections", ()), self.texts)
+        require_names(options.get("components", ()), self.texts)
+        self.chosen = {name: text for name, text in self.texts.items() if self._is_chosen(name)}
         self.components = {
             name: self._component(site, role)
             for site in self.sites
@@ -90,10 +63,7 @@ class EditableChain:
         return Texts(texts, finding, kinds, self.texts)
 
     def check(self, texts: Mapping[str, str]) -> None:
-        self._require(texts)
-        for name, text in texts.items():
-            if not isinstance(text, str):
-                raise SetupError(f"The text for {name!r} must be a string, not {text!r}.")
+        for name, text in given_texts(texts, self.texts).items():
             if text != self.texts[name]:
                 self.require_rebuildable(name)
                 if reason := self.components[name].objection(text):
@@ -127,21 +97,22 @@ class EditableChain:
         self.check(texts)
         return self.configure(self.walk.rebuild(self.changes(texts)), texts)
 
-    def _is_tool(self, name: str) -> bool:
-        return self._site_of[name].kind == "tool"
+    def _is_chosen(self, name: str) -> bool:
+        if name in self._options.get("components", ()):
+            return True
+        if self._site_of[name].kind == "tool":
+            return self._options.get("tools", False)
+        return "components" not in self._options
 
     def _name(self, rename: Mapping[str, str]) -> None:
         roles = [(site, role) for site in self.sites for role in site.names]
         found = chat.numbered(site.names[role] for site, role in roles)
-        _require_among(found, rename)
+        require_names(rename, found)
         names = [rename.get(name, name) for name in found]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise SetupError(f"Two texts would be named {twice!r}.")
         for (site, role), name in zip(roles, names, strict=True):
             site.names[role] = name
-
-    def _require(self, names: Collection[str]) -> None:
-        _require_among(self.texts, names)
 
     def _component(self, site: Site, role: str) -> Component:
         name = site.names[role]
@@ -159,42 +130,42 @@ def texts(runnable: Runnable[Any, Any], **options: Unpack[Choice]) -> Texts:
     """The texts in a runnable that would be optimized, by name, without their template escapes.
 
     It is a dict that prints as a table. An empty text is a place for few-shot examples.
+
+    Args:
+        runnable: A chain, a compiled graph or an agent.
+        components: Only these. By default, all but tool descriptions.
+        tools: Tool descriptions too.
+        frozen_sections: For some components, the passages that every revision must keep.
+        constants: The names of plain strings that the runnable's code reads.
+        handles: Handles that are used where they cannot be found, as in a cached factory.
+        rename: A new name for each of some components. All other options use the new names.
+        copy_objects: Copy your objects that hold a prompt even if their attributes change.
     """
     chain = EditableChain(runnable, **options)
     return chain.table(chain.chosen)
 
 
 def apply(
-    runnable: R, texts: Mapping[str, str] | str | os.PathLike[str], **options: Unpack[Finding]
+    runnable: R,
+    texts: Result | Mapping[str, str] | str | os.PathLike[str],
+    **options: Unpack[Finding],
 ) -> R:
     """A copy of a runnable with some or all of its texts replaced. The original is not changed.
 
-    `texts` is a mapping, or the path of a JSON or YAML file that holds one.
+    Args:
+        runnable: A chain, a compiled graph or an agent.
+        texts: A result, texts by name, or the path of a JSON or YAML file that holds them.
+        options: The run's `constants`, `handles`, `rename` and `copy_objects`. The result of
+            `optimize_runnable` and the file that it saves remember them.
     """
-    given = texts if isinstance(texts, Mapping) else Texts.load(texts)
-    remembered = given.finding if isinstance(given, Texts) else {}
-    copy: R = EditableChain(runnable, **{**remembered, **options}).build(given)
+    if isinstance(texts, str | os.PathLike):
+        texts = Texts.load(texts)
+    elif isinstance(texts, RunnableResult):
+        texts = texts.texts
+    remembered = texts.finding if isinstance(texts, Texts) else {}
+    chain = EditableChain(runnable, **{**remembered, **options})
+    copy: R = chain.build(given_texts(texts, chain.texts))
     return copy
-
-
-def _check_arguments(runnable: Any, options: Mapping[str, Any]) -> None:
-    if not isinstance(runnable, Runnable):
-        advice = " Call its compile() first." if hasattr(runnable, "compile") else ""
-        raise SetupError(f"Expected a LangChain Runnable, not {type(runnable).__name__}.{advice}")
-    for name, value in options.items():
-        if name not in Choice.__annotations__:
-            raise SetupError(f"There is no option {name!r}.")
-        if name in ("components", "constants") and isinstance(value, str):
-            raise SetupError(f"{name} takes a list of names: [{value!r}].")
-    if not isinstance(options.get("tools", False), bool):
-        raise SetupError('tools is True or False. Choose some with components=["tool.<name>"].')
-
-
-def _require_among(known: Collection[str], names: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            listed = ", ".join(map(repr, known)) or "none"
-            raise SetupError(f"The chain has no text named {name!r}. Its texts: {listed}.")
 
 
 def _objection(template: Template, sections: Sequence[str], text: str) -> str | None:

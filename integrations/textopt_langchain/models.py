@@ -11,12 +11,17 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 
+from textopt_core.adapters.described import described
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.text_model import Reply, as_reply
 from textopt_core.protocols.usage import Model, secrets_in
-from textopt_langchain.private import copy_with, describe_model
-from textopt_langchain.tracing import UsageHandler
+from textopt_langchain.private import copy_with, identify_model
+from textopt_langchain.usage import UsageHandler
 from textopt_langchain.walk import Changes, Walk
+
+# Providers say under different names, and in different words, that an answer was cut off.
+_ENDING_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "incomplete", "content_filter"}
 
 
 def models_in(walk: Walk) -> tuple[Model, ...]:
@@ -29,8 +34,12 @@ def models_in(walk: Walk) -> tuple[Model, ...]:
         bindings = [
             getattr(h.parent, "kwargs", {}) if h.key == "bound" else {} for h in node.holders
         ]
+        name, provider, settings = identify_model(node.value)
         for bound in bindings or [{}]:
-            if (model := describe_model(node.value, bound, secrets)) not in found:
+            model = described(
+                bound.get("model") or name, provider, {**settings, **bound}, secrets=secrets
+            )
+            if model not in found:
                 found.append(model)
     return tuple(found)
 
@@ -86,6 +95,17 @@ class RunModels:
             await self._http_client.aclose()
 
 
+class _EndingHandler(UsageHandler):
+    """Also notes whether the last answer was cut off."""
+
+    truncated = False
+
+    def on_answer(self, generation: Any, run: dict[str, Any]) -> None:
+        metadata = getattr(getattr(generation, "message", None), "response_metadata", {})
+        ending = {**(generation.generation_info or {}), **metadata}
+        self.truncated = any(str(ending.get(name)).lower() in _CUT_OFF for name in _ENDING_FIELDS)
+
+
 class LangChainTextModel:
     """A chat model, or any runnable from a prompt to text, as a text model."""
 
@@ -96,15 +116,17 @@ class LangChainTextModel:
 
     def __call__(self, prompt: str) -> Reply:
         # The sync client is tied to no loop, and reflections are too few for threads to matter.
-        handler = UsageHandler()
-        with handler.expecting_answers():
+        with _EndingHandler() as handler:
             answer = self._runnable.invoke(prompt, {"callbacks": [handler]})
         text = as_reply(answer.content if isinstance(answer, BaseMessage) else answer)
         return Reply(text, truncated=handler.truncated)
 
 
 def as_text_model(runnable: Any) -> LangChainTextModel:
-    """Adapt a LangChain model. `optimize` does this by itself for `reflect=`."""
+    """A LangChain model as a function from a prompt to text, whose calls are charged to the run.
+
+    `reflect=` and `Judge` do this by themselves. The model's retries and cache are turned off.
+    """
     if not isinstance(runnable, Runnable):
         raise SetupError(f"Expected a chat model, such as ChatOpenAI(...), not {runnable!r}.")
     return LangChainTextModel(runnable)

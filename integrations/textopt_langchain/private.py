@@ -5,13 +5,12 @@ Classes are known by name, so that neither langgraph nor langchain has to be ins
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
-
-from textopt_core.protocols.usage import Model
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -67,9 +66,17 @@ def ends_graph(graph: Any, node: str) -> bool:
     return not (leads_on or joins or builder.branches.get(node) or builder.nodes[node].ends)
 
 
-def describe_model(model: Any, bound: dict[str, Any], secrets: tuple[str, ...]) -> Model:
+def input_keys(graph: Any) -> tuple[str, ...]:
+    """The keys that a compiled `StateGraph` reads from its input. Empty if that is not known."""
+    if not is_a(graph, "CompiledStateGraph"):
+        return ()
+    keys = graph.builder.schemas[graph.builder.input_schema]
+    return () if "__root__" in keys else tuple(keys)
+
+
+def identify_model(model: Any) -> tuple[str, str | None, Mapping[str, Any]]:
+    """Its name, its provider and its settings."""
     # The same source as the metadata from which UsageHandler names a call.
     traced: dict[str, Any] = getattr(model, "_get_ls_params", dict)()
-    name = bound.get("model") or traced.get("ls_model_name") or type(model).__name__
-    settings = {**model._identifying_params, **bound}
-    return Model(name, traced.get("ls_provider"), settings, secrets=secrets)
+    name = traced.get("ls_model_name") or type(model).__name__
+    return name, traced.get("ls_provider"), model._identifying_params

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
@@ -58,7 +58,7 @@ class EditablePrompt:
         self.prompt = prompt
         every: list[Any] = []
         if isinstance(prompt, ChatPromptTemplate):
-            every = prompt.messages
+            every = list(_flat_messages(prompt))
         elif isinstance(prompt, PromptTemplate):
             every = [HumanMessagePromptTemplate(prompt=prompt)]
         elif isinstance(prompt, _ROLES["system"]):
@@ -180,6 +180,15 @@ def read_prompt(prompt: Any, *, demos: bool) -> Editable:
     if isinstance(prompt, FewShotPromptTemplate):
         return EditableFewShot(prompt)
     return EditablePrompt(prompt, demos=demos)
+
+
+def _flat_messages(prompt: ChatPromptTemplate) -> Iterator[Any]:
+    """Its messages, with those of each prompt that stands among them and needs nothing else."""
+    for message in prompt.messages:
+        if type(message) is ChatPromptTemplate and not message.partial_variables:
+            yield from _flat_messages(message)
+        else:
+            yield message
 
 
 def _turn(message: Any) -> chat.Turn:

@@ -19,7 +19,7 @@ _PREVIEW = 60
 
 
 class Texts(dict[str, str]):
-    """A dict of texts by component.
+    """A dict of texts by component, which prints as a table. `texts(runnable)` makes one.
 
     Attributes:
         finding: The options with which `apply` finds their places again.
@@ -61,14 +61,17 @@ class Texts(dict[str, str]):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file that `save` wrote, or any JSON or YAML mapping of names to texts."""
         parse = yaml.safe_load if _is_yaml(path) else json.loads
         try:
             data = parse(Path(path).read_bytes())
-        except (ValueError, yaml.YAMLError) as error:
+        except (OSError, ValueError, yaml.YAMLError) as error:
             raise SetupError(f"{path} cannot be read: {error}") from None
         if not isinstance(data, dict):
             raise SetupError(f"{path} must map the names of components to texts.")
         options = data.pop(_OPTIONS, {})
+        if not isinstance(options, dict) or not isinstance(options.get("handles", {}), dict):
+            raise SetupError(f"The entry {_OPTIONS} of {path} is not as save() wrote it.")
         handles = [TextHandle(*each) for each in options.get("handles", {}).items()]
         return cls(data, options | {"handles": handles})
 

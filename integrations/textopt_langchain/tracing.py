@@ -1,28 +1,20 @@
-"""Watches a rollout: what each model call used, and what each call was given and gave."""
+"""Watches a rollout: what each call was given, and what it gave."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
-from langchain_core.outputs import LLMResult
 from langchain_core.prompt_values import PromptValue
 
-from textopt_core.engine.failures import Fault, classify
-from textopt_core.protocols.errors import TransientError
-from textopt_core.protocols.usage import record_usage
+from textopt_langchain.usage import UsageHandler
 
 SITE = "textopt_prompt"
 """The metadata key under which a prompt's runs carry the number of its site."""
-
-_ENDS = {"finish_reason", "stop_reason", "stopReason", "done_reason", "status"}
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "incomplete", "content_filter"}
 
 
 def text_of(message: BaseMessage) -> str:
@@ -46,64 +38,6 @@ def readable(output: Any) -> Any:
 
 def conversation(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
     return [{message.type: readable(message)} for message in messages]
-
-
-class UsageHandler(BaseCallbackHandler):
-    """Charges each model call to the run."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self.truncated = False
-        self._models: dict[UUID, tuple[str, str | None]] = {}
-        self._unanswered: str | None = None
-
-    @contextmanager
-    def expecting_answers(self) -> Iterator[None]:
-        """Blame the provider for the error that follows a reply with no choices in it."""
-        try:
-            yield
-        except (LookupError, TypeError) as error:
-            if self._unanswered:
-                raise TransientError(f"{self._unanswered} answered with no choices") from error
-            raise
-
-    def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
-        metadata = run.get("metadata") or {}
-        name = metadata.get("ls_model_name") or (serialized or {}).get("id", ["unknown"])[-1]
-        self._models[run["run_id"]] = name, metadata.get("ls_provider")
-
-    def on_llm_start(self, serialized: Any, prompts: Any, **run: Any) -> None:
-        self.on_chat_model_start(serialized, [prompts], **run)
-
-    def on_llm_end(self, response: LLMResult, **run: Any) -> None:
-        name, provider = self._models.pop(run["run_id"])
-        generation = next((each for listed in response.generations for each in listed), None)
-        if generation is None:
-            self._unanswered = name
-        message = getattr(generation, "message", None)
-        usage = getattr(message, "usage_metadata", None) or {}
-        legacy = (response.llm_output or {}).get("token_usage") or {}
-        record_usage(
-            name,
-            usage.get("input_tokens") or legacy.get("prompt_tokens") or 0,
-            usage.get("output_tokens") or legacy.get("completion_tokens") or 0,
-            cached_tokens=usage.get("input_token_details", {}).get("cache_read") or 0,
-            provider=provider,
-        )
-        info = getattr(generation, "generation_info", None) or {}
-        ending = {**info, **getattr(message, "response_metadata", {})}
-        self.truncated = any(
-            str(ending[name]).lower() in _CUT_OFF for name in ending.keys() & _ENDS
-        )
-
-    def on_llm_error(self, error: BaseException, **run: Any) -> None:
-        name, provider = self._models.pop(run["run_id"])
-        if "'choices'" in str(error):
-            self._unanswered = name
-        # Structured output that was cut off raises, but has been paid for.
-        if usage := getattr(getattr(error, "completion", None), "usage", None):
-            record_usage(name, usage.prompt_tokens, usage.completion_tokens, provider=provider)
 
 
 @dataclass(eq=False)
@@ -140,25 +74,21 @@ class Call:
 
 
 class TraceHandler(UsageHandler):
-    """Also records the calls of a rollout.
+    """Records the calls of a rollout.
 
     A prompt's metadata does not reach the model's run, so they are paired by what was sent.
-
-    Attributes:
-        outages: Errors of models that a tool was calling, which an agent may have carried on from.
     """
 
     def __init__(self, chain_steps: bool = False) -> None:
         super().__init__()
         self.calls: dict[UUID, Call] = {}
-        self.outages: list[BaseException] = []
         self._chain_steps = chain_steps
         self._prompts: dict[UUID, PromptUse] = {}
         self._rendered: dict[int, PromptUse] = {}  # by the `id` of the value, which each keeps
         self._receivers: dict[UUID, Call] = {}
-        self._model_errors: list[BaseException] = []
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
+        self.note_start(run)
         if run.get("run_type") == "prompt":
             site = (run.get("metadata") or {}).get(SITE)
             self._prompts[run["run_id"]] = PromptUse(
@@ -188,13 +118,13 @@ class TraceHandler(UsageHandler):
         if (use := self._prompts.get(run["run_id"])) and isinstance(outputs, PromptValue):
             use.value, self._rendered[id(outputs)] = outputs, use
             use.rendered = [each.content for each in outputs.to_messages()]
-        self._end(outputs, run)
+        if self._chain_steps or self._receivers:
+            self._end(outputs, run)
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
-        super().on_chat_model_start(serialized, messages, **run)
         given = [HumanMessage(each) if isinstance(each, str) else each for each in messages[0]]
         call, sent = self._start("model", serialized, given, run), [m.content for m in given]
-        call.name = self._models[run["run_id"]][0]
+        call.name = self.start_model(serialized, run)
         call.tools = (run.get("invocation_params") or {}).get("tools") or ()
         # A copy, because nodes in other threads may start prompts meanwhile.
         uses = reversed(list(self._rendered.values()))
@@ -205,16 +135,11 @@ class TraceHandler(UsageHandler):
             )
             call.prompt.is_paired = True
 
-    def on_llm_end(self, response: LLMResult, **run: Any) -> None:
-        super().on_llm_end(response, **run)
-        for generation in response.generations[0][:1]:
-            self._end(getattr(generation, "message", generation.text), run)
-
-    def on_llm_error(self, error: BaseException, **run: Any) -> None:
-        super().on_llm_error(error, **run)
-        self._model_errors.append(error)
+    def on_answer(self, generation: Any, run: dict[str, Any]) -> None:
+        self.calls[run["run_id"]].output = getattr(generation, "message", generation.text)
 
     def on_tool_start(self, serialized: Any, input_str: str, **run: Any) -> None:
+        self.note_start(run)
         given = input_str if run.get("inputs") is None else run["inputs"]
         self._start("tool", serialized, given, run).request_id = run.get("tool_call_id")
 
@@ -225,14 +150,17 @@ class TraceHandler(UsageHandler):
 
     def on_tool_error(self, error: BaseException, **run: Any) -> None:
         self._end(f"It raised {type(error).__name__}: {error}", run)
-        if error in self._model_errors and classify(error) is not Fault.SYSTEM:
-            self.outages.append(error)
+        self.note_escape(run)
 
     def on_retriever_start(self, serialized: Any, query: str, **run: Any) -> None:
+        self.note_start(run)
         self._start("retriever", serialized, query, run)
 
     def on_retriever_end(self, documents: Any, **run: Any) -> None:
         self._end(list(documents), run)
+
+    def on_retriever_error(self, error: BaseException, **run: Any) -> None:
+        self.note_escape(run)
 
     def _start(self, kind: Any, serialized: Any, given: Any, run: dict[str, Any]) -> Call:
         call = self.calls[run["run_id"]] = _call(kind, serialized, given, run)

@@ -6,8 +6,17 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from textopt_core import Component, Rollout, RolloutContext, ScoredAdapter, SetupError, parse_demos
+from textopt_core import (
+    Component,
+    Result,
+    Rollout,
+    RolloutContext,
+    ScoredAdapter,
+    SetupError,
+    parse_demos,
+)
 from textopt_core.adapters import chat
+from textopt_core.adapters.given_texts import given_texts, require_names
 from textopt_core.protocols.plain import as_text
 from textopt_core.protocols.templates import FString, has_wording
 from textopt_litellm.model import LiteLLMModel
@@ -53,8 +62,13 @@ class LiteLLMAdapter(ScoredAdapter):
             score=score, expected=expected, to_input=to_input, models=self._model.models
         )
         self._format = settings.get("response_format")
-        self._messages = [dict(message) for message in messages]
         self._templates = [_template(index, message) for index, message in enumerate(messages)]
+        self._messages = [dict(message) for message in messages]
+        if not any(template.tags for template in self._templates):
+            raise SetupError(
+                "No message has a variable, so no row would reach the model. Add one, like "
+                '{"role": "user", "content": "{text}"}.'
+            )
         turns = [
             chat.Turn(_ROLES.get(message["role"], "other"), bool(template.tags))
             for message, template in zip(messages, self._templates, strict=True)
@@ -71,9 +85,18 @@ class LiteLLMAdapter(ScoredAdapter):
         if self._place is not None:
             self.seed_candidate[chat.DEMOS] = ""
 
-    def messages(self, candidate: Mapping[str, str], datum: Any) -> list[dict[str, str]]:
-        """The messages that are sent for a row. Use it to serve the winner."""
+    def messages(self, candidate: Result | Mapping[str, str], datum: Any) -> list[dict[str, str]]:
+        """The messages for a row, with a result's best texts or with some texts by name.
+
+        They are exactly what a rollout sends, so use this to serve the winner.
+        """
+        candidate = given_texts(candidate, self.seed_candidate)
         values = self.reader.input(datum)
+        if not isinstance(values, Mapping):
+            raise SetupError(
+                f"the messages are filled from named values, not from a {type(values).__name__}. "
+                "Map the row to a dict with to_input=."
+            )
         sent = [self._render(index, candidate, values) for index in range(len(self._messages))]
         shown = []
         for demo in parse_demos(candidate.get(chat.DEMOS, "")):
@@ -85,8 +108,7 @@ class LiteLLMAdapter(ScoredAdapter):
         known = {chat.DEMOS: Component(demos=True)} if self._place is not None else {}
         for index, name in self._names.items():
             known[name] = Component(self._templates[index].tags, self._templates[index].check)
-        if unknown := sorted(seed.keys() - known.keys()):
-            raise SetupError(f"The messages have no text {unknown[0]!r}; they have {list(known)}.")
+        require_names(seed, known)
         return {name: known[name] for name in seed}
 
     def check_row(self, datum: Any) -> None:
@@ -120,8 +142,8 @@ class LiteLLMAdapter(ScoredAdapter):
                 {"name": f.name, "arguments": json.loads(f.arguments or "{}")} for f in functions
             ]
         text = message.content or ""
-        if hasattr(self._format, "model_validate_json"):
-            return self._format.model_validate_json(text)  # type: ignore[union-attr]
+        if validate := getattr(self._format, "model_validate_json", None):
+            return validate(text)
         return json.loads(text) if self._format and self._format.get("type") != "text" else text
 
 
@@ -134,5 +156,6 @@ def _template(index: int, message: Mapping[str, str]) -> FString:
     except (KeyError, TypeError, ValueError) as error:
         cause = repr(error)
     raise SetupError(
-        f"messages[{index}] needs a role and a text content, with literal braces doubled: {cause}."
+        f"messages[{index}] must be a dict with a role and a text content, with literal braces "
+        f"doubled: {cause}."
     )

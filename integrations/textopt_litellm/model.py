@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from textopt_core import Model, Reply, SetupError, TransientError, record_usage
+from textopt_core import Reply, SetupError, TransientError, record_usage
+from textopt_core.adapters.described import described
 from textopt_core.protocols.errors import needs_extra
-from textopt_core.protocols.usage import SECRET_SETTING, secrets_in
 
-# These say where and as whom to call. They may change between resumes, and are never stored.
-_CONNECTION = ("api_base", "base_url", "headers", "timeout", "client")
+# The engine retries. An answer from the application's `litellm.cache` would be no new sample.
+_ONE_REQUEST = {"num_retries": 0, "max_retries": 0, "cache": {"no-cache": True, "no-store": True}}
 
 
 @cache
@@ -36,6 +36,8 @@ class LiteLLMModel:
     """
 
     def __init__(self, model: str, **settings: Any) -> None:
+        if settings.get("stream"):
+            raise SetupError("Leave out stream=: textopt reads whole replies.")
         litellm = _litellm()
         try:
             bare, provider, *_ = litellm.get_llm_provider(
@@ -48,13 +50,7 @@ class LiteLLMModel:
         self.name, self._provider, self._settings = model, provider, settings
         listed = (litellm.model_cost.get(name, {}) for name in (model, bare, f"{provider}/{bare}"))
         self._is_priced = any("input_cost_per_token" in entry for entry in listed)
-        secrets = tuple(secrets_in(settings))
-        behaviour = {
-            name: value
-            for name, value in settings.items()
-            if not name.endswith(_CONNECTION) and not SECRET_SETTING.search(name)
-        }
-        self.models = (Model(model, provider, behaviour, self._is_priced, secrets),)
+        self.models = (described(model, provider, settings, reports_cost=self._is_priced),)
 
     async def __call__(self, prompt: str) -> Reply:
         choice = await self.complete([{"role": "user", "content": prompt}])
@@ -62,9 +58,9 @@ class LiteLLMModel:
         return Reply(choice.message.content or "", truncated=cut_off)
 
     async def complete(self, messages: Sequence[Mapping[str, Any]]) -> Any:
-        """Make one request, with no retries, and return its first choice."""
+        """Make one request, with no retries and no cache, and return LiteLLM's first choice."""
         litellm = _litellm()
-        settings = {**self._settings, "num_retries": 0, "max_retries": 0}
+        settings = self._settings | _ONE_REQUEST
         try:
             response = await litellm.acompletion(self.name, list(messages), **settings)
         except litellm.UnsupportedParamsError as error:

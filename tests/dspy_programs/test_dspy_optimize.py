@@ -7,10 +7,10 @@ from pathlib import Path
 
 import dspy
 import pytest
-from autoevals import ExactMatch
+from autoevals import ExactMatch, Levenshtein
 
 import textopt_core as textopt
-from helpers import codes
+from helpers import OPTIMIZERS, codes
 from textopt_core.testing import try_adapter
 from textopt_core.testing.stand_ins import _Context
 from textopt_dspy import (
@@ -24,7 +24,6 @@ from textopt_dspy import (
 
 ROOT = Path(__file__).parents[2]
 LABELS_ONLY = textopt.BootstrapSearchOptimizer(candidates=0, max_demos=0, max_labeled_demos=8)
-OPTIMIZERS = [getattr(textopt, name) for name in textopt.__all__ if re.match(".+Optimizer", name)]
 
 
 def once(module, score, row, candidate=None, **options):
@@ -172,6 +171,27 @@ def test_ready_made_metrics_see_the_answer_and_not_the_prediction(triage, task, 
     assert result.seed_score == 1 / 8
 
 
+@pytest.mark.parametrize("label", ["queue", "label"])
+def test_the_name_of_a_lone_label_is_no_part_of_what_is_compared(triage, server, label):
+    server.respond = lambda request: "<why>\nso\n</why>\n<queue>\nit is 42\n</queue>"
+    program = dspy.Predict("ticket -> why, queue")
+
+    def value(score, answer):
+        row = dspy.Example({"ticket": "x", label: answer}).with_inputs("ticket")
+        return once(program, score, row).score.value
+
+    assert value(textopt.Contains(), "42") == 1
+    assert value(Levenshtein(), "zzz") == 0
+
+
+def test_apply_takes_a_result_and_refuses_what_is_no_texts(triage):
+    result = optimize_module(triage.program, **triage.options, optimizer=LABELS_ONLY)
+    assert texts(apply(triage.program, result)) == result.best_candidate != result.seed_candidate
+    for wrong, message in (("a.json", "Expected a result"), ({"route": 1}, "must be a string")):
+        with pytest.raises(textopt.SetupError, match=message):
+            apply(triage.program, wrong)
+
+
 def test_the_reference_answer_is_never_an_argument(triage):
     class Spy(triage.kind):
         def forward(self, **arguments):
@@ -205,7 +225,8 @@ def test_a_demo_that_came_with_the_module_is_not_shown_to_its_own_row(triage, se
         ({"module": dspy.Predict("question -> answer")}, "missing 'question'"),
         ({"module": dspy.Module()}, "no predictor"),
         ({"module": dspy.Predict}, "an instance of dspy.Module"),
-        ({"final": "rout"}, "no 'rout'"),
+        ({"final": "rout"}, "no predictor named 'rout'"),
+        ({"adapter": dspy.JSONAdapter()}, "makes textopt's adapter itself"),
         ({"score": lambda pred: 1}, "score is called as"),
         ({"reflect": dspy.Predict("a -> b")}, "Expected an LM"),
         ({"reflect": dspy.LM("openai/our-own"), "max_cost_usd": 1}, "'openai/our-own' is unknown"),

@@ -73,8 +73,15 @@ def test_a_frozen_section_survives(agent, options, task):
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
-        ({"components": ["sys"]}, "no text named 'sys'. Its texts: 'system', 'tool.look_up'"),
+        ({"components": ["sys"]}, "no text named 'sys'. The texts are: 'system', 'tool.look_up'"),
         ({"components": "system"}, "takes a list"),
+        ({"handles": ["tone"]}, "list of TextHandle"),
+        ({"rename": ["system"]}, "dict of new names"),
+        ({"frozen_sections": ["Route"]}, "dict of passages"),
+        ({"component": ["system"]}, "Did you mean 'components'"),
+        ({"adapter": object()}, "makes textopt's adapter itself"),
+        ({"to_output": "messages"}, "to_output takes a function"),
+        ({"to_input": None}, "graph reads only 'messages'.* has 'text'.*to_input="),
         ({"components": []}, "No text is chosen"),
         ({"tools": ["look_up"]}, "True or False"),
         ({"rename": {"sys": "a"}}, "no text named 'sys'"),
@@ -83,9 +90,21 @@ def test_a_frozen_section_survives(agent, options, task):
         ({"frozen_sections": {"system": ["Always"]}}, "does not contain 'Always'"),
     ],
 )
-def test_a_bad_choice_is_refused(agent, options, choice, message):
+def test_a_bad_choice_is_refused(agent, options, server, choice, message):
     with pytest.raises(textopt.SetupError, match=message):
-        optimize_runnable(agent, **options, **choice)
+        optimize_runnable(agent, **options | choice)
+    assert not server.requests
+
+
+def test_a_result_can_be_applied_also_when_read_back(agent, options, tmp_path):
+    rename = {"system": "router"}
+    result = optimize_runnable(agent, **options | {"run_dir": tmp_path}, rename=rename)
+    assert result.best_candidate != result.seed_candidate
+    for copy in (apply(agent, result), apply(agent, textopt.load_run(tmp_path), rename=rename)):
+        assert texts(copy, rename=rename) == result.best_candidate
+    for wrong, message in ((None, "Expected a result"), ("missing.json", "cannot be read")):
+        with pytest.raises(textopt.SetupError, match=message):
+            apply(agent, wrong)
 
 
 def test_a_graph_must_be_compiled():
@@ -126,6 +145,7 @@ def test_a_file_is_plain_and_a_bad_one_is_refused(tmp_path):
     for content, message in {
         "[]": "must map",
         "{": "cannot be read",
+        '{"_textopt": 3}': "not as save",
         '{"system": 1}': "string",
     }.items():
         path.write_text(content)

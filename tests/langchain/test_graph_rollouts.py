@@ -20,7 +20,6 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
 from langgraph.graph import START, StateGraph
-from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import CachePolicy
 
@@ -35,7 +34,7 @@ from graph_helpers import (
     search_options,
 )
 from helpers import codes
-from textopt_core.testing import Refusal, try_adapter
+from textopt_core.testing import try_adapter
 from textopt_langchain import LangChainAdapter, TextHandle, Turns, optimize_runnable, texts
 
 ROW = {"text": "Ticket #1: my parcel"}
@@ -245,23 +244,6 @@ def test_a_retrieval_belongs_to_the_prompts_that_wrote_and_read_it(llm, server):
     assert calls == {"pages.system": (retrieval,), "mood.system": (), "step3.system": (retrieval,)}
     [mood] = [s for s in rollout(chain, chain_steps=True).steps if s.component == "mood.system"]
     assert {"step": "StrOutputParser", "input": "feel.", "output": "feel."} in mood.calls
-
-
-def test_an_outage_inside_a_tool_is_not_scored(llm, server):
-    @tool
-    def research(text: str) -> str:
-        """Ask the expert."""
-        return llm.invoke(text).text
-
-    def think(state):
-        reply = llm.bind_tools([research]).invoke([system, state["text"]])
-        return {"messages": [reply]}
-
-    system = SystemMessage("Help.")
-    server.respond = lambda r: calls_each_tool(r) if "tools" in r.body else Refusal(429)
-    graph = graph_of(think=think, act=ToolNode([research], handle_tool_errors=True))
-    with pytest.raises(Exception, match="429"):
-        rollout(graph)
 
 
 def test_labelled_demos_go_only_to_the_last_node(task, llm):

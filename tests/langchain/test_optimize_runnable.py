@@ -172,9 +172,11 @@ def test_a_cut_off_reflection_is_rejected(llm, server, options):
     assert "reflections_cut_off" in codes(optimize_runnable(step(llm), **options))
 
 
-def test_another_temperature_is_another_task(llm, options, tmp_path):
+def test_another_temperature_is_another_task_and_another_key_is_not(llm, options, tmp_path):
     options |= {"run_dir": tmp_path, "max_metric_calls": 40}
     first = optimize_runnable(step(llm), **options)
     assert optimize_runnable(step(llm), **options) == first
+    elsewhere = llm.bind(timeout=30, extra_headers={"Authorization": "Bearer another-key"})
+    assert optimize_runnable(step(elsewhere), **options) == first
     with pytest.raises(textopt.SetupError, match="models or their settings"):
         optimize_runnable(step(llm.bind(temperature=1)), **options)

@@ -65,6 +65,7 @@ SHAPES = {
         ["system"],
     ),
     "shared prompt": (lambda m: RunnableParallel(dict.fromkeys("ab", prompt("A") | m)), ["system"]),
+    "nested prompt": (lambda m: ChatPromptTemplate([prompt("A")]) | m, ["system"]),
     "string prompt": (lambda m: PromptTemplate.from_template("A {q}") | m, ["human"]),
     "message object": (lambda m: ChatPromptTemplate([SystemMessage("A {}")]) | m, ["system"]),
     "text parts": (

@@ -1,4 +1,6 @@
+import asyncio
 import json
+import time
 
 import pydantic
 import pytest
@@ -47,9 +49,31 @@ def test_instructions_improve_and_every_call_is_priced(optimize, server):
 
 def test_demos_are_chat_turns_and_the_winner_can_be_served(optimize, task, server):
     adapter, result = optimize(score=ExactMatch(), optimizer=textopt.BootstrapSearchOptimizer())
-    served = adapter.messages(result.best_candidate, task.test_set[0])
+    served = adapter.messages(result, task.test_set[0])
     assert [message["role"] for message in served[:4]] == ["system", "user", "assistant", "user"]
     assert served in [request.body["messages"] for request in server.requests]
+    with pytest.raises(textopt.SetupError, match="no text named 'sytem'"):
+        adapter.messages({"sytem": "New"}, task.test_set[0])
+
+
+def test_the_applications_cache_is_neither_read_nor_written(server, connection, monkeypatch):
+    import litellm
+
+    for hooks in ("input_callback", "success_callback", "_async_success_callback"):
+        monkeypatch.setattr(litellm, hooks, [])  # a Cache adds itself to these
+    monkeypatch.setattr(litellm, "cache", litellm.Cache())
+    name, store = "openai/gpt-4o-mini", litellm.cache.cache.cache_dict
+    litellm.completion(name, [{"role": "user", "content": "Hi"}], **connection)
+    while not store:  # it is written in a thread
+        time.sleep(0.01)
+
+    async def ask():
+        await LiteLLMModel(name, **connection)("Hi")
+        await LiteLLMModel(name, **connection)("Bye")
+        await asyncio.sleep(0.1)
+
+    asyncio.run(ask())
+    assert (len(server.requests), len(store)) == (3, 1)
 
 
 def test_an_unknown_price_is_not_free(optimize, server):
@@ -117,8 +141,16 @@ def test_a_cut_off_reflection_is_rejected(optimize, server):
 def test_mistakes_are_refused_before_any_request(optimize, server):
     with pytest.raises(textopt.SetupError, match="knows no provider"):
         LiteLLMModel("homemade")
-    with pytest.raises(textopt.SetupError, match="braces doubled"):
-        LiteLLMAdapter("openai/x", [{"role": "user", "content": '{"a": 1}'}], score=ExactMatch)
+    for messages, settings, message in [
+        ([{"role": "user", "content": '{"a": 1}'}], {}, "braces doubled"),
+        ([("user", "{text}")], {}, "must be a dict"),
+        (MESSAGES[:1], {}, "no row would reach the model"),
+        (MESSAGES, {"stream": True}, "Leave out stream="),
+    ]:
+        with pytest.raises(textopt.SetupError, match=message):
+            LiteLLMAdapter("openai/x", messages, score=ExactMatch, **settings)
+    with pytest.raises(textopt.SetupError, match="Map the row to a dict"):
+        optimize(training_set=["x"])
     with pytest.raises(textopt.SetupError, match=r"training_set\[0\].*no 'text'"):
         optimize(training_set=[{"body": "x"}])
     assert not server.requests

@@ -1,0 +1,137 @@
+"""A candidate's runnable, made by rebuilding the user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
+
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import Runnable
+
+from textopt_core.adapters.chat import DEMOS
+from textopt_core.protocols.adapter import Component
+from textopt_core.protocols.errors import SetupError, TextoptError
+from textopt_core.protocols.records import Step
+from textopt_langchain.chain import EditableChain
+from textopt_langchain.evidence import Exchange, exchanges
+from textopt_langchain.handles import HOW_TO_USE
+from textopt_langchain.options import Choice
+from textopt_langchain.plan import Plan
+from textopt_langchain.private import copy_with
+from textopt_langchain.prompts import EditablePrompt
+from textopt_langchain.reach import Reach
+from textopt_langchain.sites import Site
+from textopt_langchain.table import Texts
+from textopt_langchain.tracing import SITE, Call, TraceHandler, readable
+
+
+class UnreachedText(TextoptError):
+    """A model was sent a component's old text in place of the candidate's."""
+
+
+class InPlace:
+    """The user's runnable, with its texts replaced in a copy.
+
+    Attributes:
+        unreached: The components whose new texts were seen not to reach the model.
+    """
+
+    def __init__(
+        self, runnable: Runnable[Any, Any], frozen: Collection[str], **choice: Unpack[Choice]
+    ) -> None:
+        self._chain, self._frozen = EditableChain(runnable, **choice), frozen
+        self.seed_candidate = self._chain.chosen
+        self.unreached: set[str] = set()
+        if not self._chain.texts:
+            raise SetupError(
+                "No prompt was found in the runnable. One made inside a function cannot be seen. "
+                "Name a plain string with constants=, or pass build_runnable= and seed_candidate=. "
+                f"Or: {HOW_TO_USE}"
+            )
+        if not self.seed_candidate:
+            raise SetupError(f"No text is chosen. Use components= or tools=True:\n{self.table({})}")
+
+    def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
+        self._chain.check(seed)
+        for name in seed:
+            if name not in self._frozen:
+                self._chain.require_rebuildable(name)
+        return {
+            name: replace(self._chain.components[name], check=partial(self._objection, name))
+            for name in seed
+        }
+
+    def table(self, texts: Mapping[str, str]) -> Texts:
+        return self._chain.table(texts)
+
+    def build(self, texts: Mapping[str, str]) -> Runnable[Any, Any]:
+        runnable: Runnable[Any, Any] = self._chain.build(texts)
+        return runnable
+
+    def plan(self, texts: Mapping[str, str]) -> Plan:
+        """Each prompt is marked, so that its runs can be told apart."""
+        chain, changes = self._chain, self._chain.changes(texts)
+        for number, site in enumerate(chain.sites):
+            if site.editable and isinstance(old := site.editable.prompt, BasePromptTemplate):
+                prompt = changes.swaps.get(id(old), old)
+                marked = {**(prompt.metadata or {}), SITE: number}
+                changes.swaps[id(old)] = copy_with(prompt, metadata=marked)
+        steps = partial(self._steps, texts, Reach(chain.sites, texts))
+        return Plan(chain.walk, changes, partial(chain.configure, texts=texts), steps)
+
+    def demo_input(self, component: str, given: Any) -> Any:
+        site = next(site for site in self._chain.sites if component in site.names.values())
+        return (site.first and _demo_input(site, _variables(site, given))) or None
+
+    def _objection(self, name: str, text: str) -> str | None:
+        if name in self.unreached:
+            return f"changes of {name!r} do not reach the model"
+        return self._chain.components[name].objection(text)
+
+    def _steps(self, texts: Mapping[str, str], reach: Reach, seen: TraceHandler) -> list[Step]:
+        uses, stale = reach.read(seen)
+        if stale:
+            self.unreached.update(stale)
+            raise UnreachedText(f"the model was sent the old text of {stale[0]!r}")
+        return [
+            step
+            for number, (site, calls) in enumerate(uses.items())
+            for exchange in exchanges(calls, seen)
+            for step in _site_steps(site, number, exchange, texts)
+        ]
+
+
+def _site_steps(
+    site: Site, number: int, exchange: Exchange, texts: Mapping[str, str]
+) -> Iterator[Step]:
+    """A prompt's input is its variables, if it had a run to show them; else the conversation."""
+    run = exchange.first.prompt
+    variables = _variables(site, run.variables) if run and run.site == number else None
+    for role, name in site.names.items():
+        if name in texts and role != DEMOS:
+            given = exchange.asked if variables is None else readable(variables)
+            yield Step(name, given, exchange.answer, exchange.calls)
+        elif name in texts and variables is not None:
+            yield Step(name, _demo_input(site, variables), _as_demo(exchange.first))
+
+
+def _demo_input(site: Site, variables: Mapping[str, Any]) -> dict[str, Any] | None:
+    if not isinstance(site.editable, EditablePrompt):
+        return None
+    return site.editable.demo_input(variables)
+
+
+def _variables(site: Site, given: Any) -> dict[str, Any]:
+    [prompt] = site.objects
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(prompt.input_variables[:1], given)
+    names = (*prompt.input_variables, *prompt.optional_variables)
+    return {name: given[name] for name in names if name in given}
+
+
+def _as_demo(call: Call) -> Any:
+    """A demo is a plain turn, so one tool call is shown as its arguments."""
+    answer = readable(call.output)
+    return answer[0]["args"] if isinstance(answer, list) and len(answer) == 1 else answer

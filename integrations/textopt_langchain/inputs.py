@@ -1,0 +1,67 @@
+"""Refuses an input that the runnable would not pass on to its model as meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import RunnableParallel, RunnablePassthrough, RunnableSequence
+from langchain_core.runnables.base import RunnableBindingBase
+
+from textopt_core.protocols.errors import SetupError
+from textopt_langchain.private import input_keys
+
+
+@dataclass(frozen=True)
+class InputNeeds:
+    """What can be told from a runnable's first step. By default, nothing.
+
+    Attributes:
+        variables: Those of the prompt that it starts with.
+        whole: The variable that `{"name": RunnablePassthrough()} | prompt` gives the whole input.
+        state_keys: Those that the graph it starts with reads. A graph drops all others silently.
+    """
+
+    variables: tuple[str, ...] = ()
+    whole: str | None = None
+    state_keys: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, runnable: Any) -> Self:
+        first, second = runnable, None
+        while isinstance(first, RunnableSequence | RunnableBindingBase):
+            if isinstance(first, RunnableSequence):
+                first, second = first.steps[:2]
+            else:
+                first = first.bound
+        steps = first.steps__ if isinstance(first, RunnableParallel) else {}
+        passed = (n for n in _variables(second) if type(steps.get(n)) is RunnablePassthrough)
+        return cls(_variables(first), next(passed, None), input_keys(first))
+
+    def check(self, given: Any) -> None:
+        if not isinstance(given, Mapping):
+            return
+        if self.whole:
+            raise SetupError(
+                f"the chain puts its whole input into {{{self.whole}}}, so the model would be sent "
+                "a dict. Pass to_input= a function that returns the row's text."
+            )
+        if missing := [name for name in self.variables if name not in given]:
+            need = f"the prompt needs {_listed(missing)}"
+        elif self.state_keys and not any(key in given for key in self.state_keys):
+            need = f"the graph reads only {_listed(self.state_keys)}"
+        else:
+            return
+        raise SetupError(
+            f"{need}, but the row's input has {_listed(given)}. Map the row with to_input=."
+        )
+
+
+def _variables(step: Any) -> tuple[str, ...]:
+    return tuple(step.input_variables) if isinstance(step, BasePromptTemplate) else ()
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "nothing"
