@@ -2,7 +2,8 @@
 
 The model is a fake that answers at once, so nothing but LangChain's own work hides the adapter's.
 The adapter runs a changed candidate, with tracing, evidence and a metric; the engine is left out.
-Exits with 1 if it adds more than 25%.
+The floor is what LangChain itself charges for a callback handler that does nothing and for the
+rollout's metadata. Exits with 1 if the adapter adds more than 25%.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import sys
 import time
 from types import SimpleNamespace
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
@@ -34,6 +36,13 @@ class InstantModel(BaseChatModel):
 
     async def _agenerate(self, messages, stop=None, **kwargs):
         return self._generate(messages)
+
+
+class IdleHandler(BaseCallbackHandler):
+    run_inline = True
+
+    def on_chat_model_start(self, *args, **kwargs):
+        pass
 
 
 def step(system):
@@ -62,12 +71,17 @@ async def added_cpu(label, chain):
         metadata={f"textopt_{name}": value for name, value in metadata.items()},
         grade=lambda metric, *args: metric(*args),
     )
-    calls = (lambda: chain.ainvoke(ROW), lambda: adapter.rollout(candidate, ROW, context))
-    # The two take turns, so that a busy machine slows both alike.
+    calls = (
+        lambda: chain.ainvoke(ROW),
+        lambda: chain.ainvoke(ROW, {"callbacks": [IdleHandler()], "metadata": context.metadata}),
+        lambda: adapter.rollout(candidate, ROW, context),
+    )
+    # They take turns, so that a busy machine slows all alike.
     rounds = [[await cpu_per_call(call) for call in calls] for _ in range(ROUNDS)]
-    bare, adapted = (statistics.median(each) * 1000 for each in zip(*rounds, strict=True))
-    added = statistics.median(adapted / bare for bare, adapted in rounds) - 1
-    print(f"{label}: bare {bare:.2f} ms, adapter {adapted:.2f} ms, {added:+.0%}")
+    bare, _, adapted = (statistics.median(each) * 1000 for each in zip(*rounds, strict=True))
+    floor, added = (statistics.median(each[i] / each[0] for each in rounds) - 1 for i in (1, 2))
+    times = f"bare {bare:.2f} ms, adapter {adapted:.2f} ms"
+    print(f"{label}: {times}, {added:+.0%} (floor {floor:+.0%})")
     return added
 
 

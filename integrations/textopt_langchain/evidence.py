@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -42,23 +42,25 @@ class Exchange(NamedTuple):
 def exchanges(models: Sequence[Call], seen: TraceHandler) -> list[Exchange]:
     loops: list[list[Call]] = []
     for call in models:
-        if loop := next((each for each in loops if _follows(call, each[-1])), None):
-            loop.append(call)
+        for loop in loops:
+            if _follows(call, loop[-1]):
+                loop.append(call)
+                break
         else:
             loops.append([call])
     others = [call for call in seen.calls.values() if call.kind != "model"]
     return [
-        Exchange(
-            loop[0],
-            readable(loop[-1].output),
-            _shown(c for model in loop for c in _related(model, others, seen)) if others else (),
-        )
-        for loop in loops
+        Exchange(loop[0], readable(loop[-1].output), _shown(loop, others, seen)) for loop in loops
     ]
 
 
-def _shown(calls: Iterable[Call]) -> tuple[dict[str, Any], ...]:
-    return tuple(call.shown() for call in dict.fromkeys(calls))
+def _shown(
+    loop: Sequence[Call], others: Sequence[Call], seen: TraceHandler
+) -> tuple[dict[str, Any], ...]:
+    if not others:
+        return ()
+    related = dict.fromkeys(call for model in loop for call in _related(model, others, seen))
+    return tuple(call.shown() for call in related)
 
 
 def _follows(call: Call, earlier: Call) -> bool:

@@ -39,7 +39,7 @@ class OutageHandler(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self._outages: list[_Outage] = []
-        self._parents: dict[UUID, UUID | None] = {}
+        self._started: list[dict[str, Any]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -50,7 +50,7 @@ class OutageHandler(BaseCallbackHandler):
                 raise outage.error
 
     def note_start(self, run: dict[str, Any]) -> None:
-        self._parents[run["run_id"]] = run.get("parent_run_id")
+        self._started.append(run)
         for outage in self._outages:
             if self._parent(run) in outage.inside:
                 outage.inside.add(run["run_id"])
@@ -81,5 +81,5 @@ class OutageHandler(BaseCallbackHandler):
         """`with_fallbacks` reports its runs as its siblings. Only the config in context knows."""
         reported: UUID | None = run.get("parent_run_id")
         around: UUID | None = getattr(ensure_config()["callbacks"], "parent_run_id", None)
-        is_sibling = around in self._parents and self._parents[around] == reported
-        return around if is_sibling and around != run["run_id"] else reported
+        siblings = (r["run_id"] for r in self._started if r.get("parent_run_id") == reported)
+        return around if around in siblings and around != run["run_id"] else reported

@@ -66,6 +66,12 @@ class EditablePrompt:
         self._messages = [m for m in every if _DEMO not in getattr(m, "response_metadata", ())]
         turns = [_turn(message) for message in self._messages]
         self._questions = chat.question_turns(turns)
+        # The variables of those turns. An f-string prints a value; other languages look inside it.
+        self._is_printed = {
+            name: all(getattr(p, "template_format", "") == "f-string" for p in _pieces(message))
+            for message in (self._messages[index] for index in self._questions)
+            for name in message.input_variables
+        }
         self._place = chat.demo_place(turns) if demos else None
         found = [
             ("system" if turns[index].role == "system" else "human", Slot(index, part, template))
@@ -84,15 +90,10 @@ class EditablePrompt:
 
     def demo_input(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         """The values that the user's turns need, in a form that renders the same once stored."""
-        values = {}
-        for index in self._questions:
-            pieces = _pieces(self._messages[index])
-            prints = all(getattr(p, "template_format", "") == "f-string" for p in pieces)
-            for name in self._messages[index].input_variables:
-                if name in variables:
-                    value = variables[name]
-                    as_is = not prints or isinstance(value, str | int | float)
-                    values[name] = value if as_is else str(value)
+        values = {name: variables[name] for name in self._is_printed if name in variables}
+        for name, value in values.items():
+            if self._is_printed[name] and not isinstance(value, (str, int, float)):
+                values[name] = str(value)
         return values
 
     def with_texts(self, texts: Mapping[str, str]) -> Any:

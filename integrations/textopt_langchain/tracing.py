@@ -123,16 +123,11 @@ class TraceHandler(UsageHandler):
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
         given = [HumanMessage(each) if isinstance(each, str) else each for each in messages[0]]
-        call, sent = self._start("model", serialized, given, run), [m.content for m in given]
+        call = self._start("model", serialized, given, run)
         call.name = self.start_model(serialized, run)
         call.tools = (run.get("invocation_params") or {}).get("tools") or ()
-        # A copy, because nodes in other threads may start prompts meanwhile.
-        uses = reversed(list(self._rendered.values()))
-        if fitting := [u for u in uses if u.rendered and all(m in sent for m in u.rendered)]:
-            # Two prompts may render alike.
-            call.prompt = max(
-                fitting, key=lambda use: (use.parent == call.parent, not use.is_paired)
-            )
+        call.prompt = self._maker(call)
+        if call.prompt:
             call.prompt.is_paired = True
 
     def on_answer(self, generation: Any, run: dict[str, Any]) -> None:
@@ -161,6 +156,16 @@ class TraceHandler(UsageHandler):
 
     def on_retriever_error(self, error: BaseException, **run: Any) -> None:
         self.note_escape(run)
+
+    def _maker(self, call: Call) -> PromptUse | None:
+        """The prompt run whose messages a model call was sent."""
+        sent = [message.content for message in call.input]
+        uses = list(self._rendered.values())  # nodes in other threads may add to it meanwhile
+        fitting = [u for u in uses if u.rendered and all(m in sent for m in u.rendered)]
+        if len(fitting) < 2:
+            return fitting[0] if fitting else None
+        # Two prompts may render alike. Of equals, the latest wins.
+        return max(reversed(fitting), key=lambda u: (u.parent == call.parent, not u.is_paired))
 
     def _start(self, kind: Any, serialized: Any, given: Any, run: dict[str, Any]) -> Call:
         call = self.calls[run["run_id"]] = _call(kind, serialized, given, run)

@@ -47,7 +47,7 @@ def test_the_example_gains_and_leaves_its_program_alone(make_lm, server, monkeyp
 def test_the_blocks_of_the_page_run(triage):
     page = (ROOT / "docs/dspy.md").read_text("utf-8")
     names = vars(triage) | {"examples": [*triage.examples, *map(_later, triage.examples)]}
-    for block in re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+    for block in re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         exec(block, names)
     assert texts(names["better"]) == texts(names["result"].module) != texts(triage.program)
     assert names["teleprompter"].result.test_gain > 0
