@@ -9,11 +9,6 @@ import pytest
 
 INTEGRATIONS = Path(__file__).parents[1].glob("integrations/*/__init__.py")
 PACKAGES = ["textopt_core", "textopt_core.testing", *sorted(p.parent.name for p in INTEGRATIONS)]
-NOT_WRITTEN_YET = {
-    *("Audit.facts", "Audit.from_json", "Audit.ok", "Component.objection", "Gain.interval"),
-    *("Gain.value", "Reporter.on_event", "Result.seed_candidate", "RolloutContext.metadata"),
-    *("Search.reflections_used", "Search.rollouts_used", "Search.warn", "Texts.load"),
-}
 
 
 def is_ours(thing):
@@ -57,4 +52,4 @@ def bare_names(module):
 def test_every_public_name_has_a_docstring(package):
     module = import_module(package)
     assert has_docstring(module)
-    assert sorted(set(bare_names(module)) - NOT_WRITTEN_YET) == []
+    assert sorted(set(bare_names(module))) == []

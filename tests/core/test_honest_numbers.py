@@ -111,6 +111,21 @@ def test_a_seed_at_either_end_is_reported(task, score, options, code, stop):
     assert (codes(result)[0], result.stop_reason) == (code, stop)
 
 
+def test_one_score_in_the_middle_of_a_declared_scale_ends_the_search(task):
+    texts = (f"Try {number}." for number in range(999))
+    result = run(task, score=lambda d, o: 3, reflect=lambda p: next(texts), score_range=(1, 5))
+    assert result.stop_reason == "no_signal"
+
+
+@pytest.mark.parametrize("optimizer", [textopt.RacingOptimizer, textopt.GepaOptimizer])
+def test_a_system_that_ignores_the_candidate_is_pointed_at(task, optimizer):
+    async def deaf(candidate, datum):
+        return await task.run(task.seed_candidate, datum)
+
+    assert "no_effect" in codes(run(task, run=deaf, optimizer=optimizer()))
+    assert "no_effect" not in codes(run(task, optimizer=optimizer()))
+
+
 def test_rows_without_a_json_form_work_with_instance_id(task):
     class Ticket:
         def __init__(self, text, expected):

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import textopt_core as textopt
+from textopt_core.optimizers.racing import ledger
 from textopt_core.optimizers.racing.edits import clash, edited, edits_between
 from textopt_core.testing import KeywordTask
 
@@ -158,6 +159,18 @@ def test_graded_noisy_scores_without_feedback(task):
 def test_few_rows_and_many(rows):
     task = KeywordTask(training=rows, validation=8)
     assert race(task, max_metric_calls=200).test_score >= 7 / 8
+
+
+def test_a_failing_row_is_not_forgotten_among_many(monkeypatch):
+    monkeypatch.setattr(ledger, "_MOST_ENTRIES", 8)
+    task = KeywordTask(training=64)
+    for hopeless in task.options()["training_set"][:4]:
+
+        def score(datum, output, hopeless=hopeless):
+            return datum != hopeless and output == datum["expected"]
+
+        result = race(task, score=score, max_metric_calls=2_000, **NO_DEMOS)
+        assert (result.stop_reason, result.test_score) == ("finished", 1)
 
 
 def test_without_a_reflection_model_it_searches_demos_alone(task):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -54,6 +55,29 @@ def test_after_a_kill_the_resume_is_the_unbroken_run(task, tmp_path, at, optimiz
     paid_twice = at + len(task.rollouts) - unbroken.metric_calls - unbroken.test_metric_calls
     assert 1 <= paid_twice == resumed.extra_attempts <= 4
     assert replace(resumed, extra_attempts=0, usage=unbroken.usage) == unbroken
+
+
+def test_a_leader_that_follows_another_at_once_is_stored_too(task, tmp_path, monkeypatch):
+    monkeypatch.setattr("textopt_core.engine.run._SECONDS_BETWEEN_SNAPSHOTS", 0.2)
+
+    class Waiting(textopt.Optimizer):
+        async def search(self, search):
+            better = {"system": "Send parcel tickets to shipping."}
+            await search.validate(search.derive([search.seed], better, "given"))
+            await asyncio.sleep(0.25)
+            search.details["stored"] = textopt.load_run(tmp_path).best_id
+
+    assert run(task, optimizer=Waiting(), run_dir=tmp_path).stored == 1
+
+
+def test_each_text_is_stored_once_outside_the_reflections(task, tmp_path):
+    result = run(task, run_dir=tmp_path)
+    with sqlite3.connect(tmp_path / "journal.sqlite") as db:
+        facts = dict(db.execute("SELECT * FROM facts"))
+    texts = [json.dumps(record.texts["system"]) for record in result.candidates[1:]]
+    repeated = [text for text in texts if any(text in fact for fact in facts.values())]
+    assert set(repeated) == {json.dumps(result.best_candidate["system"])} and len(set(texts)) > 2
+    assert textopt.load_run(tmp_path) == result
 
 
 def test_the_first_ctrl_c_returns_and_the_second_raises(tmp_path):

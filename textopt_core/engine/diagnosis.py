@@ -20,6 +20,12 @@ def diagnose(search: Search, pool: Pool) -> Iterator[RunWarning]:
     if unused := [name for name in editable if name not in search.reached]:
         names = ", ".join(map(repr, unused))
         yield RunWarning("unused_components", f"No rollout used {names}, so it was not optimized.")
+    if search.effect.is_absent:
+        message = (
+            "No new text changed the score of any row. Check that the system runs with the "
+            "candidate's texts, not a copy of the seed, and that the metric reads the output."
+        )
+        yield RunWarning("no_effect", message)
     for candidate in dict.fromkeys((search.seed, search.best)):
         who = "winner" if candidate.id else "seed"
         yield from coverage(search.marks(candidate), who, "validation")

@@ -177,6 +177,11 @@ class Journal:
         self._execute(f"REPLACE INTO facts VALUES {', '.join(['(?, ?)'] * len(facts))}", values)
         self.facts.update(facts)
 
+    def put_bulk(self, name: str, value: str) -> None:
+        """Store a fact, given as JSON, that is too large to keep in `facts` as well."""
+        self._execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+        self.facts.pop(name, None)
+
     def put_candidate(self, digest: str, texts: str) -> None:
         self._execute("INSERT OR IGNORE INTO candidates VALUES (?, ?)", (digest, texts))
 

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Outline:
-    """The shape of a task, known before any spend."""
+    """The shape of a task, known before any spend.
+
+    Attributes:
+        training_rows: How many there are, after any automatic split.
+        validation_rows: The same, and so the rollouts that one sweep takes.
+        instructions: The components that may be rewritten.
+        demo_components: The components that may be filled with examples.
+        can_reflect: There is a reflection model, or an adapter that proposes texts itself.
+    """
 
     training_rows: int
     validation_rows: int

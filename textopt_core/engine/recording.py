@@ -62,7 +62,7 @@ class Recorder:
 
     def __init__(self, journal: Journal, texts: TextStore, redactor: Redactor) -> None:
         self._journal, self._texts, self._redactor = journal, texts, redactor
-        self._reader = RowReader()
+        self._reader, self._terms = RowReader(), ""
         self._seen: set[str] = set()
         self._moments: dict[str, Moment] = {}
         self._proposals: set[int] = set()
@@ -81,7 +81,7 @@ class Recorder:
             self._moments.clear()
 
     def _start(self, event: RunStarted) -> None:
-        self._reader = event.reader
+        self._reader, self._terms = event.reader, digest(self._journal.facts["terms"])
         self._store([*event.splits["validation"], *event.splits["test"]])
         self._journal.put(
             start={
@@ -105,8 +105,8 @@ class Recorder:
     def _store_proposal(self, record: CandidateRecord) -> None:
         """The stored result is renewed only for a new leader, so a kill would lose these."""
         self._proposals.add(record.id)
-        stored = digest(self._journal.facts.get("terms")), self._texts.record_form(record)
-        self._journal.put(**{f"{_PROPOSAL}{record.id}": stored})
+        stored = f'["{self._terms}", {self._texts.record_json(record)}]'
+        self._journal.put_bulk(f"{_PROPOSAL}{record.id}", stored)
 
     def _store(self, rows: Iterable[Row]) -> None:
         forms = {row.id: json.dumps(RowForm.of(row, self._reader, self._redactor)) for row in rows}

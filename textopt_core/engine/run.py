@@ -95,7 +95,7 @@ class _Run:
                 run_id=uuid.uuid4().hex,
                 fingerprint=plan.fingerprint,
                 splits=plan.splits.to_json(),
-                result=self._wiring.texts.result_form(self._result()),
+                result=json.loads(self._wiring.texts.result_json(self._result())),
             )
         terms = describe([task.budget, plan.outline, task.max_length, task.guidance])
         terms += describe([getattr(plan.optimizer, name) for name in plan.optimizer.caps])
@@ -217,7 +217,7 @@ class _Run:
             self._next_snapshot = None
         if self._folder:
             with suppress(RunError):  # the caller still gets the result, and a resume rebuilds it
-                self._journal.put(result=self._wiring.texts.result_form(result))
+                self._journal.put_bulk("result", self._wiring.texts.result_json(result))
         self._saved_at = time.monotonic()
         return result
 

@@ -32,9 +32,12 @@ class Scale:
 
     def __init__(self, declared: tuple[float, float] | None) -> None:
         self.low, self.high = declared or (math.inf, -math.inf)
+        self._first_two: set[float] = set()
 
     def see(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
+            if len(self._first_two) < 2 and outcome.score is not None:
+                self._first_two.add(outcome.score)
             if isinstance(outcome.score, bool):
                 self.low, self.high = min(self.low, 0.0), max(self.high, 1.0)
             elif (score := outcome.score) is not None:
@@ -44,6 +47,12 @@ class Scale:
     def is_flat(self) -> bool:
         """Whether all scores are alike, which says nothing of how good that one score is."""
         return self.high <= self.low
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether all scores are alike and above the floor, where there would be all to gain."""
+        floor = 0 if self.is_flat else self.low
+        return len(self._first_two) == 1 and max(self._first_two) > floor
 
     @property
     def span(self) -> float:

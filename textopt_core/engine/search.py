@@ -6,6 +6,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from textopt_core.engine.effect import Effect
 from textopt_core.engine.halt import SearchStopped
 from textopt_core.engine.plan import Plan
 from textopt_core.engine.pool import Pool
@@ -48,6 +49,7 @@ class Search:
         self.warnings: list[RunWarning] = []
         self.stop_reason = "finished"
         self.reached: set[str] = set()
+        self.effect = Effect()
         self._pool, self._rollouts, self._reflections = pool, rollouts, reflections
         self._accounts = rollouts.dispatcher.accounts
         self._last_use = self._idle = 0
@@ -70,10 +72,12 @@ class Search:
 
     @property
     def rollouts_used(self) -> int:
+        """How many distinct trials this search has asked for, whether replayed or paid for now."""
         return self._accounts.used.calls["rollout"]
 
     @property
     def reflections_used(self) -> int:
+        """How many reflections this search has asked for, whether replayed or paid for now."""
         return self._accounts.used.calls["reflection"]
 
     def remaining(self) -> int:
@@ -100,19 +104,14 @@ class Search:
         has_price = self.task.max_cost_usd or self.task.max_seconds
         return min(1, count) if has_price and not self.reflections_used else count
 
-    def next_step(self, rollouts: float = 1) -> bool:
-        """Begin a step that takes this many rollouts, unless the search should end."""
+    def next_step(self, rollouts: float = 1, *, proposes: bool = True) -> bool:
+        """Begin a step that takes this many rollouts, unless the search should end.
+
+        A step that `proposes` nothing goes on however earlier proposals fared.
+        """
         self._end_if_idle()
-        if self._cap_on_reflection:
-            self.stop_reason = self._cap_on_reflection
-        elif self._pool.refused_in_a_row >= _MAX_REFUSED_IN_A_ROW:
-            self.stop_reason = "no_new_proposals"
-        elif (
-            self.scale.is_flat
-            and self.scale.high > 0
-            and self._pool.admitted >= _MAX_WITHOUT_SIGNAL
-        ):
-            self.stop_reason = "no_signal"
+        if proposes and (reason := self._reason_not_to_propose()):
+            self.stop_reason = reason
         elif self.affords(rollouts):
             self.iteration += 1
             self.stop_reason = "finished"
@@ -143,6 +142,7 @@ class Search:
         elif self.task.max_seconds:
             self._accounts.note_slowdown(before, 2 * self.task.concurrency)
         self.scale.see(outcomes)
+        self.effect.see(trials, outcomes)
         if len(self.reached) < len(self.components):
             self.reached.update(step.component for each in outcomes for step in each.steps)
         return outcomes
@@ -233,8 +233,18 @@ class Search:
         self._pool.update(candidate, details=known | Plain()(details))
 
     def warn(self, code: str, message: str) -> None:
+        """Put a warning on the result, unless it has one with this code."""
         if all(warning.code != code for warning in self.warnings):
             self.warnings.append(RunWarning(code, message))
+
+    def _reason_not_to_propose(self) -> str | None:
+        if self._cap_on_reflection:
+            return self._cap_on_reflection
+        if self._pool.refused_in_a_row >= _MAX_REFUSED_IN_A_ROW:
+            return "no_new_proposals"
+        if self.scale.is_stuck and self._pool.admitted >= _MAX_WITHOUT_SIGNAL:
+            return "no_signal"
+        return None
 
     async def _draft(self, revisions: list[Revision]) -> list[Draft]:
         """Ask for as many as leave the last sweep its time and money. If none, end the search."""

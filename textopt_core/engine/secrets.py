@@ -8,10 +8,9 @@ import re
 from collections.abc import Iterable
 
 from textopt_core.protocols.plain import Json
-from textopt_core.protocols.usage import Model
+from textopt_core.protocols.usage import SECRET_SETTING, Model
 
 _HIDDEN = "[redacted]"
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_ID)?$", re.IGNORECASE)
 _LOOKS_SECRET = re.compile(
     r"\b(?:sk|lsv2|hf|gsk|xai)[-_][\w*.-]{6,}|\bAIza[\w-]{20,}|(?<=Bearer )[\w.~+/=-]{6,}"
     r"|(?i:(?<=key=)|(?<=token=))[\w-]{8,}|(?<=://)[^\s/:@]+:[^\s/@]+(?=@)"
@@ -23,7 +22,7 @@ class Redactor:
     """Knows the secrets in the environment and those of the run's models."""
 
     def __init__(self, models: Iterable[Model]) -> None:
-        found = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+        found = {value for name, value in os.environ.items() if SECRET_SETTING.search(name)}
         found.update(secret for model in models for secret in model.secrets)
         forms = {form for each in found if len(each.strip()) >= 6 for form in _forms(each.strip())}
         self._all = sorted(forms, key=lambda form: (-len(form), form))

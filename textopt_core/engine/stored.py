@@ -30,13 +30,13 @@ class TextStore:
             self._digests[key] = name
         return name
 
-    def record_form(self, record: CandidateRecord) -> Json:
-        return self._redactor.clean_json(self._by_digest(vars(record)))
+    def record_json(self, record: CandidateRecord) -> str:
+        return self._redactor.clean(json.dumps(self._by_digest(vars(record))))
 
-    def result_form(self, result: Result) -> Json:
+    def result_json(self, result: Result) -> str:
         form = result.to_json()
         form["candidates"] = list(map(self._by_digest, form["candidates"]))
-        return self._redactor.clean_json(form)
+        return self._redactor.clean(json.dumps(form))
 
     def _by_digest(self, record: Json) -> Json:
         return record | {"texts": self.digest(record["texts"])}

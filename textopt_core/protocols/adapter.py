@@ -37,6 +37,7 @@ class Component:
     frozen: bool = False
 
     def objection(self, text: str) -> str | None:
+        """Why `text` cannot replace this component, or None if it can."""
         return self.check(text) if self.check else lost_tags(self.variables, text)
 
 
@@ -64,7 +65,8 @@ class RolloutContext(Protocol):
     candidate_id: int
 
     @property
-    def metadata(self) -> dict[str, str | int]: ...
+    def metadata(self) -> dict[str, str | int]:
+        """The four attributes, under names that start with `textopt_`."""
 
     async def grade(self, metric: Callable[..., Awaitable[Any]], *args: Any) -> Score:
         """Call the metric. If its model is down, only the metric is retried, not the system."""

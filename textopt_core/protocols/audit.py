@@ -47,9 +47,11 @@ class Audit(Report):
 
     @property
     def ok(self) -> bool:
+        """Whether nothing was found. That is no proof: the audit only compares words."""
         return not self.findings
 
     def facts(self) -> Iterator[str]:
+        """The lines that the audit adds to a summary."""
         before = "" if self.seed_tokens is None else f"{self.seed_tokens:,} -> "
         cost = self.added_cost_usd
         dollars = f", {1000 * cost:+.4f} dollars a thousand calls" if cost else ""
@@ -62,4 +64,5 @@ class Audit(Report):
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
+        """An audit as `Result.to_json` gives it."""
         return cls(**data | {"findings": [AuditFinding(**each) for each in data["findings"]]})

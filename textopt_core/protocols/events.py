@@ -122,4 +122,5 @@ class Reporter(Protocol):
     the run waits `reporter_timeout` seconds for that. `replay_run` gives a stored run's events.
     """
 
-    def on_event(self, event: Event) -> None: ...
+    def on_event(self, event: Event) -> None:
+        """Take one event. New kinds may be added, so ignore those that you do not know."""

@@ -34,7 +34,10 @@ class Workers(Protocol):
 
 @runtime_checkable
 class Executor(Protocol):
-    """What `executor=` takes."""
+    """What `executor=` takes: runs rollouts in other processes, as `RayExecutor` does.
+
+    The search, the budgets, the retries and the journal stay in this one.
+    """
 
     def open(
         self, host: Host, adapter: Adapter, concurrency: int

@@ -10,7 +10,6 @@ from textopt_core.protocols.plain import Json
 
 Split: TypeAlias = Literal["training", "validation", "test"]
 Status: TypeAlias = Literal["scored", "failed", "unscored", "lost"]
-"""`failed`: the system raised. `unscored`: the metric gave no score. `lost`: the call failed."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,7 +50,16 @@ class Step:
 class Outcome:
     """One rollout in its JSON form, the same whether it was just run or replayed.
 
-    `score` is None unless `status` is "scored". `cut` says that a value was too long to keep whole.
+    Attributes:
+        row: What it was run on.
+        status: "scored"; "failed" if the system raised; "unscored" if the metric gave no score;
+            "lost" if the provider could not be reached.
+        score: None unless it was scored. Rank outcomes with `Search.scale`, which handles that.
+        output: What the system returned.
+        feedback: The metric's words, or the error.
+        objectives: The named parts of the score.
+        steps: What each component was given and produced.
+        cut: Some value was too long to keep whole.
     """
 
     row: Row

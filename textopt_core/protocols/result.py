@@ -20,6 +20,11 @@ class Gain(float):
     """The winner's mean lead over the seed on the same test rows, with its 95% interval.
 
     It is a float, so `result.test_gain > 0.1` works.
+
+    Attributes:
+        low: The lower end of the interval.
+        high: The upper end.
+        rows: How many rows both were measured on.
     """
 
     low: float
@@ -36,10 +41,12 @@ class Gain(float):
 
     @property
     def value(self) -> float:
+        """The gain as a plain float."""
         return float(self)
 
     @property
     def interval(self) -> tuple[float, float]:
+        """`low` and `high`, in the metric's own units."""
         return self.low, self.high
 
     @property
@@ -67,6 +74,11 @@ class CandidateRecord:
     """One proposal and its fate.
 
     Attributes:
+        id: Its place in `Result.candidates`.
+        texts: Its text for each component.
+        parents: The ids of the candidates that it was made from.
+        source: The kind of step that made it, such as "reflection" or "merge".
+        iteration: The step of the search in which it was made.
         status: "validated" if it was scored on the validation set, "rejected" if it was dropped
             for `reason`, else "proposed".
         score: Its mean over the measured validation rows.
@@ -112,6 +124,7 @@ class Result(Report):
         usage: Tokens and dollars of the search: task, judge and reflection calls.
         test_usage: The same for the test set.
         stop_reason: Why the search ended.
+        warnings: Reasons to doubt the numbers, each with a stable `code`.
         candidates: Every proposal, in order, with its lineage and fate.
         split_sizes: How many rows each split had.
         optimizer: The name of the search.
@@ -152,6 +165,7 @@ class Result(Report):
 
     @property
     def seed_candidate(self) -> dict[str, str]:
+        """The texts that the search started from."""
         return self.candidates[0].texts
 
     def diff(self) -> str:

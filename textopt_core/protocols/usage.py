@@ -13,7 +13,9 @@ from textopt_core.protocols.errors import require_at_least
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-SECRET_SETTING = re.compile(r"(key|key_id|token|secret|credentials|authorization)$", re.IGNORECASE)
+SECRET_SETTING = re.compile(
+    r"((key|secret)(_id)?|token|password|credentials|authorization)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

@@ -150,9 +150,7 @@ class _Trials:
     async def _try_combinations(self, size: int) -> str | None:
         settings, search = self._settings, self._search
         last_paid = 0
-        # Not `next_step`: its signs of a stuck search are about proposals, and those are over.
-        while search.affords(size + len(search.validation)):
-            search.iteration += 1
+        while search.next_step(size + len(search.validation), proposes=False):
             used = search.rollouts_used
             await self._trial(size)
             if search.iteration % settings.full_eval_interval == 0:
