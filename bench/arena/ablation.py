@@ -15,7 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 import own_worlds
-from duel import textopt_default
+from duel import parse_with_seeds, textopt_default
 from worlds import FAMILIES, World
 
 from textopt_core.optimizers.racing import combining, optimizer, race, revising, scouting
@@ -104,8 +104,6 @@ def main(seeds: Sequence[int], only: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", default="", help="switches whose label holds this")
-    args = parser.parse_args()
-    main(range(args.first_seed, args.first_seed + args.seeds), args.only)
+    args, seeds = parse_with_seeds(parser)
+    main(seeds, args.only)

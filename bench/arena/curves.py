@@ -11,7 +11,7 @@ from functools import partial
 from statistics import fmean
 
 import matplotlib.pyplot as plt
-from duel import PEERS, _mean, _our_curve, _peer_curve, textopt_default
+from duel import PEERS, _mean, _our_curve, _peer_curve, parse_with_seeds, textopt_default
 from worlds import FAMILIES, World
 
 COLOURS = {"textopt": "#0072b2", "gepa, tuned": "#d55e00", "gepa, default": "#777777"}
@@ -54,7 +54,5 @@ def main(path: str, seeds: Sequence[int]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path")
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=0)
-    args = parser.parse_args()
-    main(args.path, range(args.first_seed, args.first_seed + args.seeds))
+    args, seeds = parse_with_seeds(parser)
+    main(args.path, seeds)

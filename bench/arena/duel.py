@@ -224,11 +224,16 @@ def duel(
     return summary
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_with_seeds(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, range]:
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--families", default=",".join(FAMILIES))
     args = parser.parse_args()
+    return args, range(args.first_seed, args.first_seed + args.seeds)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--families", default=",".join(FAMILIES))
+    args, seeds = parse_with_seeds(parser)
     chosen = {name: FAMILIES[name] for name in args.families.split(",")}
-    duel(chosen, range(args.first_seed, args.first_seed + args.seeds))
+    duel(chosen, seeds)

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from duel import Entrant, duel, textopt_default
+from duel import Entrant, duel, parse_with_seeds, textopt_default
 from worlds import BLOCK, Row, Spec, World, _fires, parse_rules
 
 ASIDE = re.compile(r"- keep a (calm|rushed) tone, manner \d+")
@@ -94,8 +94,5 @@ def main(seeds: Sequence[int], entrant: Entrant = textopt_default) -> dict[str, 
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=0)
-    args = parser.parse_args()
-    main(range(args.first_seed, args.first_seed + args.seeds))
+    _, seeds = parse_with_seeds(argparse.ArgumentParser(description=__doc__))
+    main(seeds)

@@ -23,7 +23,7 @@ from statistics import fmean, geometric_mean
 from typing import Any
 
 import gepa
-from duel import CACHE, GREEDY, LADDER, PEERS, GepaAdapter
+from duel import CACHE, GREEDY, LADDER, PEERS, GepaAdapter, parse_with_seeds
 from gepa.strategies.proposal_sampling import IndependentSampling, SameParentSampling
 from gepa.strategies.proposal_selection import AllImprovements, BestImprovement
 from worlds import FAMILIES, Spec, World
@@ -211,8 +211,5 @@ def main(seeds: Sequence[int]) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=0)
-    args = parser.parse_args()
-    main(range(args.first_seed, args.first_seed + args.seeds))
+    _, seeds = parse_with_seeds(argparse.ArgumentParser(description=__doc__))
+    main(seeds)

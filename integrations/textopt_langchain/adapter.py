@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Unpack
 
@@ -13,8 +13,10 @@ from textopt_core.adapters.scored import ScoredAdapter
 from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
 from textopt_core.protocols.calling import name_of
 from textopt_core.protocols.errors import SetupError
+from textopt_core.protocols.result import RunWarning
 from textopt_langchain.built import Built
 from textopt_langchain.evidence import Trace
+from textopt_langchain.handles import HOW_TO_USE
 from textopt_langchain.in_place import InPlace
 from textopt_langchain.inputs import InputNeeds
 from textopt_langchain.isolation import Isolation, own_copy
@@ -91,10 +93,10 @@ class LangChainAdapter(ScoredAdapter):
         self._needs, self._run_models = InputNeeds(), RunModels()
         self._prepared = lru_cache(64)(self._prepare)
 
-    @property
-    def unreached(self) -> Collection[str]:
-        """The components whose new texts were seen not to reach the model."""
-        return self._system.unreached
+    def warnings(self) -> Iterator[RunWarning]:
+        if names := ", ".join(map(repr, sorted(self._system.unreached))):
+            message = f"New texts for {names} did not reach the model, and were dropped."
+            yield RunWarning("unreached_texts", f"{message} {HOW_TO_USE}")
 
     def build(self, texts: Mapping[str, str]) -> Runnable[Any, Any]:
         """The runnable that sends exactly what was scored for these texts."""

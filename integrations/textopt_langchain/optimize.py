@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from textopt_core import Result, RunWarning, SetupError
+from textopt_core import Result, SetupError
 from textopt_core.api.one_call import OneCall, split_options
 from textopt_langchain.adapter import LangChainAdapter
-from textopt_langchain.handles import HOW_TO_USE
 from textopt_langchain.options import Choice
 from textopt_langchain.result import RunnableResult
 
@@ -54,9 +52,5 @@ def _prepare(
 
 
 def _with_runnable(adapter: LangChainAdapter, result: Result) -> RunnableResult:
-    best, warnings = result.best_candidate, list(result.warnings)
-    if names := ", ".join(map(repr, sorted(adapter.unreached))):
-        message = f"New texts for {names} did not reach the model, and were dropped. {HOW_TO_USE}"
-        warnings.append(RunWarning("unreached_texts", message))
-    fields = vars(replace(result, warnings=warnings))
-    return RunnableResult(**fields, runnable=adapter.build(best), texts=adapter.table(best))
+    best = result.best_candidate
+    return RunnableResult(**vars(result), runnable=adapter.build(best), texts=adapter.table(best))

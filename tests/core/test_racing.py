@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, strategies as st
 
 import textopt_core as textopt
-from textopt_core.optimizers.racing import ledger
 from textopt_core.optimizers.racing.edits import clash, edited, edits_between
 from textopt_core.testing import KeywordTask
 
@@ -161,16 +160,24 @@ def test_few_rows_and_many(rows):
     assert race(task, max_metric_calls=200).test_score >= 7 / 8
 
 
-def test_a_failing_row_is_not_forgotten_among_many(monkeypatch):
-    monkeypatch.setattr(ledger, "_MOST_ENTRIES", 8)
-    task = KeywordTask(training=64)
-    for hopeless in task.options()["training_set"][:4]:
+def test_a_failing_row_is_not_forgotten_among_many():
+    """Every tenth row needs a line of its own, and there are more rows than the ledger holds."""
+    task, needed = KeywordTask(training=1_500), range(0, 1_500, 10)
 
-        def score(datum, output, hopeless=hopeless):
-            return datum != hopeless and output == datum["expected"]
+    async def run(candidate, datum):
+        number = int(re.search(r"\d+", datum["text"])[0])
+        return number not in needed or f"Mind {number}." in candidate["system"]
 
-        result = race(task, score=score, max_metric_calls=2_000, **NO_DEMOS)
-        assert (result.stop_reason, result.test_score) == ("finished", 1)
+    async def score(datum, output):
+        return textopt.Score(output, None if output else f"Missed {datum['text']}")
+
+    async def reflect(prompt):
+        number = re.search(r"Missed Ticket #(\d+)", prompt)[1]
+        return f"```\n{prompt.split('```')[1].strip()}\nMind {number}.\n```"
+
+    result = race(task, run=run, score=score, reflect=reflect, max_metric_calls=99_000, **NO_DEMOS)
+    leader = max(result.candidates, key=lambda record: record.details.get("led_from", 0))
+    assert leader.texts["system"].count("Mind") > len(needed) / 2
 
 
 def test_without_a_reflection_model_it_searches_demos_alone(task):

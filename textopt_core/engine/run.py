@@ -225,6 +225,7 @@ class _Run:
         pool, splits, held_out = self._pool, self._plan.splits, self._held_out
         diagnosis = () if self._stop_reason == "unfinished" else diagnose(self._search, pool)
         warnings = [*splits.warnings, *diagnosis, *self._search.warnings]
+        warnings += self._plan.task.adapter.warnings()
         return Result(
             best_candidate=dict(pool.leader.texts),
             best_id=pool.leader.id,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from textopt_core.protocols.plain import Json, Plain
 from textopt_core.protocols.records import Outcome, Split, Step
+from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.score import Score
 from textopt_core.protocols.templates import lost_tags, placeholders
@@ -129,6 +130,10 @@ class Adapter(ABC):
         record["Score"] = outcome.score
         record["Feedback"] = outcome.feedback
         return {name: value for name, value in record.items() if value is not None}
+
+    def warnings(self) -> Iterable[RunWarning]:
+        """What the rollouts in this process have shown that belongs on the result."""
+        return ()
 
     async def aclose(self) -> None:  # noqa: B027
         """Release what the rollouts of a run opened. The adapter may be used again afterwards."""
