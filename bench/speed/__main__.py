@@ -3,7 +3,8 @@
     python -m bench.speed [GROUP | GROUP.CASE ...] [--list] [--cpu] [--profile]
 
 The rows are generated and every model answers at once, so the figures are overhead alone. Each is
-the best of up to five runs. A ratio is textopt's time over the peer's: under 1, textopt is faster.
+the best of up to five runs (one, where a large input takes over a second).
+A ratio is textopt's time over the peer's: under 1, textopt is faster.
 """
 
 import argparse

@@ -60,7 +60,7 @@ class State(TypedDict):
     queue: str
 
 
-def graph():
+def graph(checkpointer=None):
     first, second = chain(system="Guess the ticket's queue."), chain()
 
     async def draft(state):
@@ -69,7 +69,8 @@ def graph():
     async def decide(state):
         return {"queue": await second.ainvoke(state)}
 
-    return StateGraph(State).add_sequence([draft, decide]).add_edge(START, "draft").compile()
+    builder = StateGraph(State).add_sequence([draft, decide]).add_edge(START, "draft")
+    return builder.compile(checkpointer)
 
 
 def agent():

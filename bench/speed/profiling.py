@@ -15,13 +15,19 @@ from contextlib import redirect_stdout, suppress
 LINES = 25
 
 
+class Profile(cProfile.Profile):
+    def create_stats(self):
+        """Without `disable`, which would time an idle thread's open calls on this one's clock."""
+        self.snapshot_stats()
+
+
 def print_profile(function):
     profiles = []
     # From Python 3.12 one profile sees all threads, and a second is refused.
     is_per_thread = sys.version_info < (3, 12)
 
     def start(*event):
-        profiles.append(cProfile.Profile(time.thread_time if is_per_thread else time.process_time))
+        profiles.append(Profile(time.thread_time if is_per_thread else time.process_time))
         profiles[-1].enable()
 
     threading.setprofile(start if is_per_thread else None)
@@ -31,7 +37,7 @@ def print_profile(function):
     finally:
         profiles[0].disable()
         threading.setprofile(None)
-    stats = pstats.Stats(*profiles)
+    stats = pstats.Stats(*(each for each in profiles if each.getstats()))
     stats.sort_stats("cumulative").print_stats(r"textopt_\w+/", LINES)
     stats.strip_dirs().sort_stats("tottime").print_stats(LINES // 2)
 

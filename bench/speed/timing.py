@@ -111,7 +111,7 @@ def table_rows(case, clock):
             # The first run on the small input is the warm-up, for the large one too.
             times = best_times(case.prepare(size), clock, case.per, 1 + (size == case.sizes[0]))
         ours = times.pop(OURS)
-        amount = f"{size:,} {case.unit}" if size else ""
+        amount = f"{size:,} {case.unit}".removesuffix("s" * (size == 1)) if size else ""
         start = f"| `{case.name}` | {amount} | {shown(ours, case.per)} |"
         for peer, theirs in times.items():
             yield f"{start} {peer} | {shown(theirs, case.per)} | {ours / theirs:.2f}x |"

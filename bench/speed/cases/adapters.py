@@ -11,6 +11,7 @@ from operator import itemgetter
 
 import autoevals
 from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
 from langsmith.evaluation import run_evaluator
 from langsmith.schemas import Example, Run
 
@@ -20,7 +21,7 @@ import textopt_langchain
 import textopt_langsmith
 from bench.speed import chains, servers, task
 from bench.speed.tickets import INSTRUCTION, route, tickets
-from bench.speed.timing import OURS, case
+from bench.speed.timing import OURS, case, new_name
 from textopt_litellm import LiteLLMAdapter
 
 light = partial(case, 100, 10_000, per="rollout")
@@ -59,6 +60,16 @@ def sync_functions(count):
 
 
 @light()
+def plain_metric(count):
+    metric = textopt.ExactMatch()
+
+    async def call(row):
+        metric(row, await task.arun(task.SEED, row))
+
+    return beside(count, partial(textopt.FunctionAdapter, task.arun, metric), "a plain loop", call)
+
+
+@light()
 def pipeline(count):
     async def tidy(instruction, given, row):
         return " ".join(row["text"].split())
@@ -76,7 +87,9 @@ def pipeline(count):
 
 def runnable(count, system, to_input=lambda row: {"text": row["text"]}, to_output=str):
     async def call(row):
-        await task.ascore(row, to_output(await system.ainvoke(to_input(row))))
+        has_memory = getattr(system, "checkpointer", None)
+        config = {"configurable": {"thread_id": new_name()}} if has_memory else None
+        await task.ascore(row, to_output(await system.ainvoke(to_input(row), config)))
 
     def make():
         return textopt_langchain.LangChainAdapter(
@@ -105,6 +118,11 @@ def chain_of_20_prompts(count):
 @heavy()
 def graph(count):
     return runnable(count, chains.graph(), to_output=itemgetter("queue"))
+
+
+@heavy()
+def graph_with_memory(count):
+    return runnable(count, chains.graph(InMemorySaver()), to_output=itemgetter("queue"))
 
 
 @heavy()

@@ -13,8 +13,9 @@ from bench.speed import task
 from bench.speed.tickets import QUEUES, prose, tickets
 from bench.speed.timing import OURS, case
 
-CALLS, CRITERION = 300, "It answers the ticket."
-metric = partial(case, 1, 100, unit="sentences", per="call")
+CALLS = 1_000  # more answers than the `re` module keeps patterns for
+CRITERION = "It answers the ticket."
+metric = partial(case, 1, 30, unit="sentences", per="call")
 
 
 def samples(size, answer, output=lambda answer, rng: answer):
@@ -71,7 +72,7 @@ def number_match(size):
     }
 
 
-@case(3, 100, unit="fields", per="call")
+@case(3, 30, unit="fields", per="call")
 def json_fields(size):
     def fields(rng):
         return {f"field_{n}": prose(rng, 1) if n % 2 else rng.randrange(9) for n in range(size)}

@@ -121,7 +121,14 @@ def log_with_evaluate(rows, sweeps):
             outcome = sweep[inputs["text"]]
             return {"key": "score", "score": outcome.score, "comment": outcome.feedback}
 
-        client.evaluate(target, examples, [score], experiment_prefix="bench", max_concurrency=4)
+        client.evaluate(
+            target,
+            examples,
+            [score],
+            experiment_prefix="bench",
+            max_concurrency=4,
+            disable_evaluator_tracing=True,
+        )
 
     for sweep in sweeps:
         log(sweep)
@@ -149,7 +156,9 @@ def braintrust_experiments(count):
     def with_sdk():
         no_git = braintrust.git_fields.GitMetadataSettings(collect="none")
         for sweep in sweeps:
-            experiment = braintrust.init("bench", new_name(), git_metadata_settings=no_git)
+            experiment = braintrust.init(
+                "bench", new_name(), set_current=False, git_metadata_settings=no_git
+            )
             for row in rows:
                 outcome = sweep[row["text"]]
                 experiment.log(

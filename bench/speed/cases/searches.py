@@ -8,7 +8,7 @@ import gepa
 
 import textopt_core as textopt
 from bench.speed import task
-from bench.speed.tickets import feedback, reflect
+from bench.speed.tickets import feedback, reflect, tickets
 from bench.speed.timing import OURS, case, new_name
 
 search = partial(case, 300, 5_000, unit="rollouts", per="rollout")
@@ -72,9 +72,9 @@ def racing_sync(budget):
     )
 
 
-@search()
-def racing_with_demos(budget):
-    return ours(budget, **WITH_DEMOS)
+@case(200, 20_000, unit="training rows", per="rollout")
+def racing_with_demos(count):
+    return ours(3_000, training_set=tickets(count), **WITH_DEMOS)
 
 
 @search()
