@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import dspy
@@ -119,11 +120,11 @@ class DSPyAdapter(Adapter):
         self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
     ) -> Rollout:
         given, watch = self.reader.input(datum), Watch()
-        module = program.with_texts(self._copier.for_rollout(), candidate)
+        module = _with_texts(self._copier, tuple(candidate.items())).for_rollout()
         for name, predictor in module.named_predictors():
             setattr(predictor, _NAME, name)
             predictor.callbacks.append(watch)
-            predictor.demos = [demo for demo in predictor.demos if not _shows(demo, given)]
+            predictor.demos = _other_than(given, predictor.demos)
         with watch.watching():
             output = await (module.acall if self._is_async else as_async(module))(**given)
         traces: dict[str, list[Any]] = {}
@@ -150,6 +151,11 @@ class DSPyAdapter(Adapter):
         return found
 
 
+@lru_cache(64)
+def _with_texts(original: Copier, texts: tuple[tuple[str, str], ...]) -> Copier:
+    return Copier(program.with_texts(original.for_rollout(), dict(texts)))
+
+
 def _as_dspy_keeps_it(instructions: str) -> str:
     return inspect.cleandoc(instructions.strip())
 
@@ -161,10 +167,10 @@ def _require_inputs(predictor: dspy.Predict, given: Mapping[str, Any]) -> None:
             raise TypeError(f"missing {name!r}")
 
 
-def _shows(demo: Any, given: Mapping[str, Any]) -> bool:
-    """Whether a demo was made from this row, as one that came with the module may have been."""
-    same_fields = bool(given) and all(name in demo for name in given)
-    return same_fields and field_values(given, demo) == field_values(given, given)
+def _other_than(given: Mapping[str, Any], demos: list[Any]) -> list[Any]:
+    """Less any demo made from this row, as one that came with the module may have been."""
+    own = field_values(given, given) if demos else None
+    return [demo for demo in demos if not own or field_values(given, demo) != own]
 
 
 def _steps(traces: Mapping[str, list[Any]], watch: Watch) -> list[Step]:

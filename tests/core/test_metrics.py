@@ -170,3 +170,10 @@ def test_other_criteria_are_another_task(task):
 def test_a_judge_that_cannot_work_is_refused(make):
     with pytest.raises(textopt.SetupError):
         make()
+
+
+@pytest.mark.parametrize(
+    ("answer", "output"), [("\u0130ade", "bir iade"), ("k\u0131s", "KIS"), ("a  b", "A\nB.")]
+)
+def test_an_answer_is_found_in_any_case_and_spacing(answer, output):
+    assert textopt.Contains()({"expected": answer}, output).value == 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from textopt_core.measurement.metrics import as_label
@@ -30,10 +31,11 @@ def class_scores(rows: Sequence[tuple[Any, Sequence[Any]]]) -> dict[str, ClassSc
     """
     if not rows or not all(_is_label(answer) for answer, _ in rows):
         return {}
-    names = {as_label(answer): str(answer) for answer, _ in rows}
-    sizes = Counter(as_label(answer) for answer, _ in rows)
-    outputs = [(as_label(answer), output) for answer, each in rows for output in each]
-    pairs = [(wanted, as_label(output)) for wanted, output in outputs if _is_label(output)]
+    label_of = lru_cache(None, typed=True)(as_label)
+    names = {label_of(answer): str(answer) for answer, _ in rows}
+    sizes = Counter(label_of(answer) for answer, _ in rows)
+    outputs = [(label_of(answer), output) for answer, each in rows for output in each]
+    pairs = [(wanted, label_of(output)) for wanted, output in outputs if _is_label(output)]
     answered = sum(output is not None for _, output in outputs)
     if not are_classes(names, len(rows)):
         return {}

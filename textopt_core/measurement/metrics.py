@@ -46,6 +46,7 @@ def as_label(value: Any) -> str:
 class _Comparison(ABC):
     _reader = RowReader()
     score_range = (0.0, 1.0)
+    is_instant = True
 
     @property
     def __name__(self) -> str:
@@ -173,8 +174,10 @@ def mentions(text: str, answer: Any) -> list[re.Match[str]]:
     def is_inside_a_word(place: int) -> bool:
         return bool(_INSIDE_A_WORD.match(text, place))
 
-    pattern = r"\s+".join(map(re.escape, _unwrapped(output_text(answer)).split()))
-    found = re.finditer(pattern, text, re.IGNORECASE) if pattern and text else ()
+    words = _unwrapped(output_text(answer)).split()
+    if not words or _folded(" ".join(words)) not in _folded(" ".join(text.split())):
+        return []  # the pattern for a long answer takes a millisecond to compile
+    found = re.finditer(r"\s+".join(map(re.escape, words)), text, re.IGNORECASE)
     return [match for match in found if not any(map(is_inside_a_word, match.span()))]
 
 
@@ -187,6 +190,11 @@ def shown(value: Any) -> str:
 def _unwrapped(text: str) -> str:
     """A full stop goes only from the end: at the start it may be a decimal point."""
     return text.lstrip(_WRAPPING).rstrip(_WRAPPING + ".")
+
+
+def _folded(text: str) -> str:
+    """Without case, as `re` sees it: that takes both Turkish forms of i for the Latin one."""
+    return text.upper().casefold().replace("\u0307", "")
 
 
 def _last_number(value: Any) -> float | None:

@@ -20,7 +20,13 @@ def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
         type(function).__call__
     ):
         return function
+    if getattr(function, "is_instant", False) is True:  # a thread would cost more than the call
+        return partial(_at_once, function)
     return partial(_in_thread, function)  # unlike a closure over THREADS, this pickles
+
+
+async def _at_once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 async def _in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ from textopt_core.optimizers.racing.ledger import Ledger
 from textopt_core.optimizers.racing.paired import FIRST_WAVE, halving_race
 from textopt_core.protocols.demos import Demo, parse_demos
 from textopt_core.protocols.plain import as_text
-from textopt_core.protocols.records import Candidate
+from textopt_core.protocols.records import Candidate, Row
 
 _HARVESTED = 4
 _MOST_ROWS = 64
@@ -24,6 +24,7 @@ class DemoSets:
     def __init__(self, search: Search, ledger: Ledger) -> None:
         self._search, self._ledger = search, ledger
         self._losses = self._next_turn = 0
+        self._groups = demos.by_label(search, ledger.rows) if search.outline.demo_components else []
 
     async def round(self, *, alone: bool) -> bool:
         """Whether a new set took the lead. `alone` says that there is nothing else to spend on."""
@@ -31,18 +32,18 @@ class DemoSets:
         if not search.demo_components or (search.iteration < self._next_turn and not alone):
             return False
         share = max(spare // 3, _LEAST_ALONE if alone else _LEAST_SHARED)
-        has_won = await _race(search, self._ledger, min(spare, share))
+        has_won = await _race(search, self._ledger, self._groups, min(spare, share))
         self._losses = 0 if has_won else self._losses + 1
         self._next_turn = search.iteration + 2 * 2**self._losses
         return has_won
 
 
-async def _race(search: Search, ledger: Ledger, budget: int) -> bool:
+async def _race(search: Search, ledger: Ledger, groups: list[list[Row]], budget: int) -> bool:
     before, origins = ledger.spare(), set[str | None]()
     challengers: list[Candidate] = []
     if len(ledger.entries) < 2 * FIRST_WAVE:
         await ledger.look(ledger.take_unseen(min(2 * FIRST_WAVE, budget // 4)))
-    async for source, chosen in _proposals(search, ledger, budget):
+    async for source, chosen in _proposals(search, ledger, groups, budget):
         if len(challengers) >= max(1, budget // (4 * FIRST_WAVE)):
             break
         is_new = chosen and not search.find(ledger.leader, chosen)
@@ -62,11 +63,10 @@ async def _race(search: Search, ledger: Ledger, budget: int) -> bool:
 
 
 async def _proposals(
-    search: Search, ledger: Ledger, budget: int
+    search: Search, ledger: Ledger, groups: list[list[Row]], budget: int
 ) -> AsyncIterator[tuple[str, demos.DemoSet]]:
     """The likeliest sets first, since a small budget races only the first few."""
     current = {name: parse_demos(ledger.leader.texts[name]) for name in search.demo_components}
-    groups = demos.by_label(search, ledger.rows)
     seen = {row: entry.last for row, entry in ledger.entries.items()}
 
     async def labelled() -> demos.DemoSet:
