@@ -90,7 +90,7 @@ _DATA = [
     option("--input", "COLUMN", "An input, or VARIABLE=COLUMN. Repeatable.", multiple=True),
     option("--group-by", "COLUMN", "Rows that share it stay in one split."),
     option("--sheet", "NAME", "The sheet of a workbook."),
-    option("--encoding", "NAME", "That of the data, if not UTF-8.", default="utf-8-sig"),
+    option("--encoding", "NAME", "That of the data, if not UTF-8.", default="utf-8"),
     option("--seed", "N", "Seeds the split and the search.", default=0),
 ]
 _MAPPING = [

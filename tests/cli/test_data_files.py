@@ -49,6 +49,7 @@ def workbook(**sheets):
         ("a.tsv", f"Tickets, May\n\ntext\tlabel\t\n{CELL}\t007 \t\nNA\t1.10\t\na; b\tNone\n"),
         ("a.csv", f"sep=|\ntext|label\n{CELL}|007\ntext|label\nNA|1.10\na; b|None\n"),
         ("a.csv", f"Label,,\n,text, label\n0, {CELL}, 007\n1,NA,1.10\n2,a; b,None\n"),
+        ("a.csv", f'text,label\n{CELL},007\n\ufeff"text","label"\nNA,1.10\nText,Label\na; b,None'),
         ("a.json", json.dumps(CLEAN, indent=2)),
         ("a.json", "\ufeff" + json.dumps({"version": 2, "tags": ["a"], "rows": CLEAN})),
         ("a.json", "\n".join(map(json.dumps, CLEAN))),
@@ -57,6 +58,26 @@ def workbook(**sheets):
 )
 def test_a_file_as_people_save_it_gives_the_same_rows(name, content):
     assert load(name, content) == CLEAN
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_commas_in_every_row_do_not_make_the_comma_the_delimiter(delimiter):
+    rows = [{"text": f"Hello, order {n}, please", "label": "late, lost"} for n in range(50)]
+    lines = [delimiter.join(cells) for cells in (GRID[0], *(row.values() for row in rows))]
+    assert load("a.csv", "\n".join(lines)) == rows
+
+
+def test_a_byte_order_mark_is_dropped_whatever_the_encoding_is_called():
+    assert load("a.csv", '\ufeff"text",label\na,b', encoding="utf-8") == [
+        {"text": "a", "label": "b"}
+    ]
+
+
+def test_a_time_that_python_cannot_hold_is_refused_with_the_cause():
+    times = pyarrow.array([2**60], pyarrow.timestamp("us"))
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["a"], "label": times}), "a.parquet")
+    with pytest.raises(SetupError, match=r"cannot be read as Parquet.*out of range"):
+        load("a.parquet")
 
 
 def test_parquet_and_xlsx_give_the_same_rows():
@@ -109,6 +130,12 @@ def test_rows_without_a_reference_are_reported_and_left_out():
         assert load("rows.xlsx") == CLEAN
 
 
+def test_a_column_named_expected_holds_the_reference_without_being_named():
+    Path("a.csv").write_text("Text,Expected\na,b\nc,\n")
+    with pytest.warns(DataWarning, match="have no 'expected' and were left out: line 3"):
+        assert load_rows("a.csv") == [{"text": "a", "expected": "b"}]
+
+
 def test_an_empty_input_is_reported():
     with pytest.warns(DataWarning, match="have no 'text' and were kept: line 2"):
         assert load("a.csv", "id,text,label\n1,,a\n2,b,c\n")[0]["text"] == ""
@@ -134,6 +161,8 @@ def test_another_encoding_is_named_and_not_guessed():
         ("a.json", '[{"text": "a", "label": "b"},]', "not valid JSON.*line 1"),
         ("a.json", '[{"text": "a", "label": "b", "label": "c"}]', "'label' twice"),
         ("a.json", '{"train": [{"a": 1}], "test": [{"a": 2}]}', "several lists of rows"),
+        ("a.json", '{"text": ["a", "b"], "label": ["c", "d"]}', "holds columns, not rows"),
+        ("a.json", '{"text": {"0": 1, "1": 2}, "label": {"0": 3, "1": 4}}', "holds columns"),
         ("a.json", "[1]", "row 1 is not an object"),
         ("a.jsonl", '{"text": "\\ud83d", "label": "b"}', "half of a character"),
         ("a.jsonl", '{"text": ' + "[" * 60 + "]" * 60 + "}", "over 50 levels"),

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from textopt_cli.data.limits import check_size
+from textopt_cli.data.names import key
 from textopt_cli.data.objects import read_json, read_parquet
 from textopt_cli.data.tables import Record, read_delimited
 from textopt_cli.data.workbooks import read_workbook
 from textopt_core import SetupError
+from textopt_core.protocols.rows import RowReader
 
 _PLACES_SHOWN = 5
+_BYTE_ORDER_MARK = re.compile("^\ufeff", re.MULTILINE)  # joined files have several
 
 
 class DataWarning(UserWarning):
@@ -27,15 +31,16 @@ def load_rows(
     *,
     expected: str | None = None,
     sheet: str | None = None,
-    encoding: str = "utf-8-sig",
+    encoding: str = "utf-8",
 ) -> list[dict[str, Any]]:
     """The rows of a CSV, TSV, JSON, JSON Lines, xlsx or Parquet file, with all their columns.
 
     Args:
         path: The file. Its suffix says what kind it is.
         columns: Columns that it must have, in any case or spacing. They come back spelled as here.
-        expected: One more, which holds the reference answer. Rows where it is empty, or where
-            nothing else is filled in, are left out with a `DataWarning`.
+        expected: One more, which holds the reference answer; by default `expected`, if the file
+            has it. Rows where it is empty, or where nothing else is filled in, are left out with
+            a `DataWarning`.
         sheet: The sheet of a workbook, if several have these columns.
         encoding: That of a text file.
 
@@ -45,16 +50,26 @@ def load_rows(
     if isinstance(columns, str):
         raise SetupError(f"columns takes a list of names: [{columns!r}].")
     file, wanted = Path(path).expanduser(), [*columns, *([expected] if expected else [])]
+    _require_one_spelling(wanted)
     try:
         found = list(_read(file, wanted, sheet, encoding))
         if not found:
             raise SetupError("it has no rows.")
+        if not expected and any(RowReader.field in row for _, row in found):
+            expected = RowReader.field
         found = _usable(found, columns, expected, file)
     except OSError as error:
         raise SetupError(f"{file}: {error.strerror or error}.") from None
     except SetupError as error:
         raise SetupError(f"{file}: {error}") from None
     return [row | {name: "" for name in columns if row.get(name) is None} for _, row in found]
+
+
+def _require_one_spelling(names: Sequence[str]) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (other := spellings.setdefault(key(name), name)) != name:
+            raise SetupError(f"{other!r} and {name!r} are one column. Spell them alike.")
 
 
 def _read(file: Path, wanted: Sequence[str], sheet: str | None, encoding: str) -> Iterable[Record]:
@@ -73,10 +88,10 @@ def _read(file: Path, wanted: Sequence[str], sheet: str | None, encoding: str) -
 
 def _text(file: Path, encoding: str) -> str:
     try:
-        return file.read_text(encoding)
+        return _BYTE_ORDER_MARK.sub("", file.read_text(encoding))
     except UnicodeError:
         raise SetupError(
-            f"it is not {encoding.upper().removesuffix('-SIG')} text. Save it as UTF-8, or name "
+            f"it is not {encoding.upper()} text. Save it as UTF-8, or name "
             "its encoding, such as cp1252 or utf-16, with encoding=."
         ) from None
     except LookupError:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from textopt_core import SetupError
 from textopt_core.protocols.summary import quoted
 
-_GAPS = re.compile(r"[\s_\-\u200b\ufeff]+")
+_GAPS = re.compile(r"[\s_\-\u200b]+")
 
 
 def snake_case(name: str) -> str:

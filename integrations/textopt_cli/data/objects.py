@@ -17,7 +17,7 @@ from textopt_cli.data.tables import Record
 from textopt_core import SetupError
 from textopt_core.protocols.errors import needs_extra
 
-_NEXT_VALUE = re.compile(r"[^\s\ufeff]")
+_NEXT_VALUE = re.compile(r"\S")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"is nested over {MOST_DEPTH} levels deep. Flatten it."
 
@@ -44,7 +44,9 @@ def read_parquet(path: Path, wanted: Sequence[str]) -> list[Record]:
             for batch in file.iter_batches(64):  # a repeated value is stored once, and read often
                 check_size(size := size + batch.nbytes)
                 rows += batch.to_pylist()
-    except (pyarrow.ArrowException, OSError) as error:
+    except SetupError:
+        raise
+    except (pyarrow.ArrowException, OSError, OverflowError, ValueError) as error:
         raise SetupError(f"it cannot be read as Parquet: {error}") from None
     return _records([(f"row {number}", row) for number, row in enumerate(rows, 1)], wanted)
 
@@ -77,14 +79,21 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _rows_in(value: Any, wanted: Sequence[str]) -> list[Any] | None:
+    """The rows in a file's only value, unless that value is itself a row."""
     if isinstance(value, list):
         return value
-    if not isinstance(value, dict) or (wanted and not absent(wanted, value)):
+    if not isinstance(value, dict):
         return None
     lists = {k: v for k, v in value.items() if v and isinstance(v, list) and isinstance(v[0], dict)}
-    if len(lists) > 1:
-        raise SetupError(f"it has several lists of rows: {', '.join(lists)}. Save one to a file.")
-    return next(iter(lists.values()), None)
+    if lists and (not wanted or absent(wanted, value)):
+        first, *others = lists.values()
+        if others:
+            raise SetupError(f"it has several lists of rows: {', '.join(lists)}. Keep one.")
+        return first
+    # A data frame is saved this way by default, and would pass for a single row.
+    if value and all(isinstance(each, dict | list) and len(each) > 1 for each in value.values()):
+        raise SetupError('it holds columns, not rows. Save it with orient="records".')
+    return None
 
 
 def _records(values: Sequence[tuple[str, Any]], wanted: Sequence[str]) -> list[Record]:

@@ -7,10 +7,11 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from operator import eq
 from typing import Any
 
 from textopt_cli.data.limits import MOST_BYTES, check_size
-from textopt_cli.data.names import absent, no_such_column, respelled, snake_case
+from textopt_cli.data.names import absent, key, no_such_column, respelled, snake_case
 from textopt_core import SetupError
 
 Line = tuple[str, list[str]]
@@ -24,7 +25,10 @@ _EXCEL_HINT = re.compile(r"\Asep=.(?=\n)")
 
 
 def read_delimited(text: str, wanted: Sequence[str]) -> Iterator[Record]:
-    """The delimiter is the one that gives the best header."""
+    """The delimiter is the one that splits the header into the wanted names.
+
+    Sniffers go by the rows instead, and take the commas of prose for delimiters.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
     text = _EXCEL_HINT.sub("", text)
 
@@ -56,11 +60,13 @@ def records(lines: Sequence[Line], wanted: Sequence[str], advice: str) -> Iterat
     if not wanted:
         advice += " If a title is above the header, name a column that you expect."
     start = next(index for index, (_, cells) in enumerate(lines) if cells is header)
+    keys = list(map(key, header))
     for place, cells in lines[start + 1 :]:
         if len(cells) > len(names):
             raise SetupError(f"{place} has more cells than the header. {advice}")
-        if cells != header:  # joined files repeat it
-            padded = cells + [""] * (len(names) - len(cells))
+        padded = cells + [""] * (len(names) - len(cells))
+        is_header = all(map(eq, map(key, padded), keys))  # joined files repeat it
+        if not is_header:
             yield place, {name: cell for name, cell in zip(names, padded, strict=True) if name}
 
 
