@@ -84,6 +84,12 @@ def test_a_failure_breaks_a_row_and_an_unmeasured_one_is_left_out(planted):
     assert "1 unchanged, 2 not measured on both It broke 2" in section(planted.path, "changes")
 
 
+def test_a_row_that_stands_twice_in_a_split_is_measured_in_both_places(task, tmp_path):
+    task.validation_set.append(task.validation_set[1])
+    result = run(task, run_dir=tmp_path, max_metric_calls=100)
+    assert Matrix(read_run(tmp_path)).compare(0, result.best_id, "validation").compared == 17
+
+
 def test_spend_is_by_kind_and_the_chart_follows_it(task, tmp_path):
     result = run(task, run_dir=tmp_path)
     spend = section(write_report(tmp_path), "spend")

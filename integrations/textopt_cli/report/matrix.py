@@ -46,12 +46,12 @@ class Matrix:
     def __init__(self, run: StoredRun) -> None:
         history = run.history
         self.rows: list[ShownRow] = []
-        places: dict[tuple[str, str], int] = {}
+        places: dict[tuple[str, str], list[int]] = defaultdict(list)  # a row may stand twice
         for split in _SPLITS:
             for number, id in enumerate(history.facts["start"]["splits"][split], 1):
                 if id in history.rows:
                     input, expected, _ = RowForm.from_json(history.rows[id])
-                    places[split, id] = len(self.rows)
+                    places[split, id].append(len(self.rows))
                     answer = None if expected is None else as_text(expected)
                     self.rows.append(ShownRow(split, number, _readable(input), answer))
         ids = {digest: id for id, digest in run.digests.items()}
@@ -60,7 +60,8 @@ class Matrix:
         for rollout in history.rollouts:
             if rollout.candidate not in ids:
                 self.unclaimed += 1
-            elif (place := places.get((rollout.split, rollout.row_id))) is not None:
+                continue
+            for place in places[rollout.split, rollout.row_id]:
                 self._cells[ids[rollout.candidate]].setdefault(place, []).append(rollout)
         self.marks = {
             id: {place: _mark(cell) for place, cell in cells.items()}
