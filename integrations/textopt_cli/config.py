@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -58,7 +59,8 @@ def _as_typed(param: click.Parameter, value: Any, path: Path) -> Any:
     if any(isinstance(each, dict | list) for each in values):
         raise click.UsageError(f"In {path}, {param.name} takes plain values, like its option.")
     typed = [
-        str(path.parent / each) if _is_path(param, each) else each for each in map(str, values)
+        str(path.parent / os.path.expanduser(each)) if _is_path(param, each) else each
+        for each in map(str, values)
     ]
     return typed if is_repeatable else typed[0]
 

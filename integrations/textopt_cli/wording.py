@@ -13,37 +13,59 @@ _PHRASES = {
     r", or name demo_components= to search examples": ", or allow examples",
     r", or pass run_dir=None": "",
     r"call the reporter's send\((.+?)\)": r"run textopt upload \1 with the same tracker option",
-    r"\btraining_set\[(\d+)\]": lambda found: f"Row {int(found[1]) + 1} of --data",
-    r"\b(validation|test)_set\[(\d+)\]": lambda found: f"Row {int(found[2]) + 1} of --{found[1]}",
-    r"\brows\[(\d+)\]": lambda found: f"Row {int(found[1]) + 1} of --data",
+    r"^frozen names": "--freeze names",
+    r"^(concurrency|repeats|labels) must": r"--\1 must",
+    r"^(validation|test) must": r"--\1-size must",
 }
-_RENAMED = {
-    "max_metric_calls": "max-calls",
-    "max_cost_usd": "max-cost",
-    "rollout_timeout": "timeout",
-    "validation_set": "validation",
-    "test_set": "test",
-    "validation": "validation-size",
-    "test": "test-size",
-    "prices": "price",
-    "frozen": "freeze",
+_KEYWORDS = {
+    "group_by": "--group-by",
+    "max_cost_usd": "--max-cost",
+    "max_length": "--max-length",
+    "max_metric_calls": "--max-calls",
+    "max_rollouts": "--max-rollouts",
+    "max_rows": "--max-rows",
+    "max_seconds": "--max-seconds",
+    "min_score": "--min-score",
+    "requests_per_minute": "--requests-per-minute",
+    "rollout_timeout": "--timeout",
+    "run_dir": "--run-dir",
+    "task_version": "--task-version",
+    "test_set": "--test",
+    "to_input": "--to-input",
+    "to_output": "--to-output",
+    "tokens_per_minute": "--tokens-per-minute",
+    "training_set": "--data",
+    "validation_set": "--validation",
+    # These are ordinary words too, so they count only with the sign.
+    "encoding=": "--encoding",
+    "expected=": "--expected",
+    "labels=": "--labels",
+    "prices=": "--price",
+    "reflect=": "--reflect",
+    "sheet=": "--sheet",
+    "test=": "--test-size",
+    "validation=": "--validation-size",
 }
-_KEYWORDS = re.compile(
-    r"(?<![\w/'\"-])(?:"
-    r"(max_(?:metric_calls|cost_usd|seconds|length|rollouts)|(?:requests|tokens)_per_minute"
-    r"|rollout_timeout|(?:validation|test)_set|run_dir|group_by|task_version|min_score"
-    r"|to_(?:in|out)put|frozen(?= names)|(?:concurrency|repeats|^test|^validation)(?= must))\b=?"
-    r"|(expected|reflect|prices|sheet|encoding|labels|validation|test)=)"
-    r"((?<==)[\w'\"])?"
+# A word in quotes, or in a path, is the user's own.
+_WORD = re.compile(
+    r"(?<![\w/.'\"-])(?P<word>\w+)(?![\w/-]|\.\w)(?P<sign>=?)(?=(?P<value>[\w'\"])?)"
 )
+_ROW = re.compile(r"\b(training_set|validation_set|test_set|rows)\[(\d+)\]")
 
 
 def in_flags(message: str) -> str:
+    """Give it only the library's own sentences: a user's bare `max_length` would change too."""
     for phrase, replacement in _PHRASES.items():
-        message = re.sub(phrase, replacement, message)  # type: ignore[call-overload]
-    return _KEYWORDS.sub(_flag, message)
+        message = re.sub(phrase, replacement, message)
+    return _WORD.sub(_flag, _ROW.sub(_row, message))
+
+
+def _row(found: re.Match[str]) -> str:
+    return f"Row {int(found[2]) + 1} of {_KEYWORDS.get(found[1], '--data')}"
 
 
 def _flag(found: re.Match[str]) -> str:
-    keyword, value = found[1] or found[2], found[3]
-    return f"--{_RENAMED.get(keyword, keyword.replace('_', '-'))}" + (f" {value}" if value else "")
+    flag = _KEYWORDS.get(found["word"]) or _KEYWORDS.get(found[0])
+    if flag is None:
+        return found[0]
+    return f"{flag} " if found["sign"] and found["value"] else flag

@@ -95,6 +95,7 @@ def test_a_dspy_module_gets_only_its_inputs_and_loads_the_winner(cli, server, ta
 def test_a_dry_run_prices_the_plan_and_needs_no_key(cli, server, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
     assert re.search(r"Cost +roughly \$0\.\d", cli(f"{SEARCH} --dry-run").stdout)
+    cli(f"{SEARCH} --dry-run --scorer Factuality --judge-model gpt-5 --key-env NOT_SET")
     assert not server.requests and not Path(".textopt").exists()
     assert "Set OPENAI_API_KEY" in cli(SEARCH, exits=2).stderr
 
@@ -186,7 +187,18 @@ def test_a_named_endpoint_gets_settings_but_no_providers_key(cli, server, local,
         (f"{SEARCH} --metric number", "Row 1 of --data cannot be used"),
         (f"{SEARCH} --judge polite", "needs --judge-model"),
         (f"{SEARCH} --input label", "is the reference answer"),
+        (f"evaluate app.py:chain {DATA} --input Text=Label", "is the reference answer"),
+        (f"evaluate {TASK} --input text --group-by Text", "'text' and 'Text' are one column"),
         (f"{SEARCH} --setting api_key=x", "--key-env"),
+        (f"{SEARCH} --reflect-setting api_base=URL --dry-run", "--reflect-base-url"),
+        (f"{SEARCH} --base-url http://[ --dry-run", "--base-url must be like"),
+        (f"{SEARCH} --reflect plain.py:thing --reflect-setting seed=1", "is set up by your code"),
+        (f"{SEARCH} --scorer Factuality --judge-model plain.py:thing", "needs an openai/"),
+        (f"evaluate app.py:chain {DATA} --to-output plain.py:thing", "is not a function"),
+        (f"evaluate roles.json {DATA} --model gpt-5", "has the role 'human'"),
+        (f"evaluate {TASK} --data test_set.csv", "Error: test_set.csv: it has no column"),
+        (f"preflight {TASK} --max-rows 0", "--max-rows must be"),
+        (f"preflight {TASK} --labels labels.csv", "write the score 'nan' like 0.5"),
         (f"{SEARCH} --price cheap", "MODEL=IN,OUT"),
         (f"{SEARCH} --optimizer-setting size=1", "does not fit racing"),
         (f"{SEARCH} --freeze sys", "--freeze names 'sys'"),
@@ -214,6 +226,10 @@ def test_a_mistake_is_one_line_before_any_spend(cli, server, line, message):
         "wide.csv": "id,text,label\n1,a,b",
         "broken.py": "import os\nos.environ['NOT_SET']",
         "plain.py": "thing = 1",
+        "app.py": CHAIN.replace('print("starting up")', ""),
+        "roles.json": '[{"role": "human", "content": "Route {text}"}]',
+        "test_set.csv": "text\na",
+        "labels.csv": "text,label,output,score\na,b,c,nan",
     }
     for name, text in files.items():
         Path(name).write_text(text)
@@ -249,6 +265,20 @@ def test_options_can_live_in_a_file_and_the_command_line_wins(cli, server, monke
     assert "gepa, opro" in cli(f"compare --config ../task.toml {both}").stdout
     Path("typo.toml").write_text("max-cots = 5")
     assert "Did you mean 'max-cost'" in cli("optimize --config typo.toml", exits=2).stderr
+
+
+def test_a_path_in_the_file_may_start_at_the_home_folder(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    (tmp_path / "task.toml").write_text('data = "~/tickets.csv"')
+    assert "40 rows" in cli(f"split --config {tmp_path / 'task.toml'}").stdout
+
+
+def test_a_mapping_that_raises_on_a_runs_rows_is_one_line(cli):
+    Path("app.py").write_text(CHAIN + "def wrong(row): return row['nope']")
+    cli(f"optimize app.py:chain {DATA} --max-calls 40 --run-dir run")
+    for command in ("evaluate", "distill --prompt none"):
+        line = f"{command} app.py:chain {DATA} --run run --to-input app.py:wrong"
+        assert "KeyError('nope')" in cli(line, exits=2).stderr
 
 
 def python(code):

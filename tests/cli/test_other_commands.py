@@ -53,6 +53,14 @@ def test_a_judge_and_a_function_are_averaged(cli, server):
     assert result["score"] == 0.75
 
 
+def test_the_users_names_are_not_mistaken_for_options(cli):
+    Path("mine.py").write_text(
+        "from textopt_core import Score\n"
+        "def score(row, output): return Score(1, objectives={'max_length': 0.5})"
+    )
+    assert " max_length 0.500" in cli(f"evaluate {TASK} --metric mine.py:score").stdout
+
+
 def test_an_autoevals_judge_goes_to_the_named_model(cli, server):
     grade = {"name": "select_choice", "arguments": '{"reasons": "Same.", "choice": "C"}'}
     call = {"tool_calls": [{"id": "1", "type": "function", "function": grade}]}
@@ -95,6 +103,13 @@ def test_compare_ranks_optimizers_and_resumes_for_free(cli, server):
         f"Highest mean: {result['winner']}" in cli(f"{line} --max-calls 50 --run-dir runs").stdout
     )
     assert not server.requests
+
+
+def test_compared_runs_overrun_their_shared_dollars_only_by_the_calls_in_flight(cli, server):
+    line = f"compare {TASK} --optimizer racing --optimizer gepa --reflect gpt-5 --concurrency 1"
+    stopped = cli(f"{line} --price gpt-5-mini=100,0 --max-cost 0.03 --json", exits=3)
+    assert len(server.requests) <= 4  # at a cent each
+    assert "--max-cost" in stopped["error"]
 
 
 def test_a_stored_run_is_reported_uploaded_evaluated_and_distilled(cli, smith, brain):

@@ -11,7 +11,7 @@ from textopt_cli.commands.outcomes import evaluated, facts, open_run_dir
 from textopt_cli.commands.plans import cost_of, plan_of
 from textopt_cli.console import Console, Outcome, short
 from textopt_cli.task.job import Job, make_optimizer
-from textopt_core import Result, SetupError
+from textopt_core import Result, RunError, SetupError
 
 
 def run(options: SimpleNamespace, console: Console) -> Outcome:
@@ -48,7 +48,7 @@ def _prompts(job: Job, options: SimpleNamespace, console: Console) -> Outcome:
 def _optimizers(job: Job, options: SimpleNamespace, console: Console) -> Outcome:
     optimizers = {name: make_optimizer(name, {}) for name in options.optimizer}
     search, runs = job.searching(), len(optimizers) * options.seeds
-    search["max_cost_usd"] = options.max_cost and options.max_cost / runs
+    share = search["max_cost_usd"] = options.max_cost and options.max_cost / runs
     estimates = [textopt.estimate(**search, optimizer=each) for each in optimizers.values()]
     costs = [each.cost_usd for each in estimates if each.cost_usd is not None]
     cost = options.seeds * sum(costs) if len(costs) == len(estimates) else None
@@ -61,10 +61,22 @@ def _optimizers(job: Job, options: SimpleNamespace, console: Console) -> Outcome
         return Outcome(facts("Plan (no model was called):", plan), {"runs": runs, "cost_usd": cost})
     folder = open_run_dir(options.run_dir, console)
     console.tell(facts("Plan:", plan) + "\n")
+    spent = 0.0
 
     def one_run(name: str, seed: int) -> Result:
+        nonlocal spent
         own: dict[str, Any] = search | {"seed": seed, "run_dir": folder / f"{name}-{seed}"}
-        return textopt.optimize(**own, optimizer=optimizers[name])
+        if share:  # each run may overrun its share by the calls in flight, and those add up
+            own["max_cost_usd"] = min(share, options.max_cost - spent)
+            if own["max_cost_usd"] <= 0:
+                raise RunError(f"--max-cost was used up before all {runs} runs began. Raise it.")
+        result = textopt.optimize(**own, optimizer=optimizers[name])
+        if result.best_score is None:
+            raise RunError(
+                f"{name} stopped at {result.stop_reason} before it had a score. Raise that cap."
+            )
+        spent += sum(each.cost_usd or 0 for each in (result.usage, result.test_usage))
+        return result
 
     comparison = textopt.compare(
         {name: partial(one_run, name) for name in optimizers},

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 
 import textopt_core as textopt
-from textopt_cli.commands.outcomes import check_free, measured
+from textopt_cli.commands.outcomes import check_free, measured, with_flags
 from textopt_cli.console import Console, Exit, Outcome
 from textopt_cli.task.job import Job
 from textopt_core import SetupError
@@ -23,7 +23,9 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
     rows = job.rows
     if earlier := job.earlier_run():
         held_out = {each for inputs in earlier.held_out_inputs.values() for each in inputs}
-        rows = [row for row in rows if job.target.adapter.reader.origin(row) not in held_out]
+        rows = [
+            row for row, origin in zip(rows, job.origins(), strict=True) if origin not in held_out
+        ]
         if not rows:
             raise SetupError("The run held out every one of these rows. Give others with --data.")
         if skipped := len(job.rows) - len(rows):
@@ -35,6 +37,7 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         max_rollouts=options.max_rollouts,
         **job.running(),
     )
+    harvest = with_flags(harvest)
     data = {"kept": len(harvest.rollouts), "attempted": harvest.attempted, "path": None}
     outcome = measured(harvest, data | {"warnings": [vars(w) for w in harvest.warnings]}, console)
     if outcome.exit is Exit.INTERRUPTED:

@@ -18,8 +18,8 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
     check_free(options.out, options.force)
     job = Job(options, options.target)
     if earlier := job.earlier_run():
-        tested, reader = set(earlier.held_out_inputs["test"]), job.target.adapter.reader
-        if others := sum(reader.origin(row) not in tested for row in job.rows):
+        tested = set(earlier.held_out_inputs["test"])
+        if others := sum(origin not in tested for origin in job.origins()):
             console.note(
                 f"{others:,} rows are not the run's test rows. If its search saw them, the "
                 "winner's score is too high."

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from textopt_cli.console import Console, Exit, Outcome, short
+from textopt_cli.report import write_report
 from textopt_cli.wording import in_flags
-from textopt_core import Evaluation, Result, SetupError
+from textopt_core import Evaluation, Harvest, Result, SetupError
 from textopt_core.engine.folder import JOURNAL, claim_folder
 from textopt_core.engine.measuring import Measured
 from textopt_core.protocols.summary import fact
+
+Warned = TypeVar("Warned", Evaluation, Harvest, Result)
 
 
 def check_free(path: Path | None, force: bool) -> None:
@@ -24,6 +28,8 @@ def check_free(path: Path | None, force: bool) -> None:
         raise SetupError(f"{path} exists. Name another --out, or overwrite it with --force.")
     if not path.parent.is_dir():
         raise SetupError(f"There is no folder {path.parent} for --out. Create it first.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise SetupError(f"You may not write {path}. Name another --out.")
 
 
 def open_run_dir(named: Path | None, console: Console) -> Path:
@@ -41,14 +47,17 @@ def facts(headline: str, named: Mapping[str, object]) -> str:
     return "\n".join([headline, *(fact(name, text) for name, text in named.items() if text)])
 
 
+def with_flags(report: Warned) -> Warned:
+    """Its warnings name options, not Python's keywords."""
+    warnings = [replace(each, message=in_flags(each.message)) for each in report.warnings]
+    return replace(report, warnings=warnings)
+
+
 def searched(result: Result, prompt: Path | None = None, usage: str = "") -> Outcome:
     """The summary of a search, and where its files are. It writes the report."""
-    from textopt_cli.report import write_report
-
     assert result.run_dir is not None
     report = write_report(result.run_dir)
-    notes = [replace(each, message=in_flags(each.message)) for each in result.warnings]
-    shown = replace(result, warnings=notes, run_dir=None)
+    shown = replace(with_flags(result), run_dir=None)
     files = {
         "New prompt": prompt and short(prompt),
         "Use it as": prompt and usage.format(short(prompt)),
@@ -78,7 +87,7 @@ def measured(report: Measured, data: dict[str, Any], console: Console) -> Outcom
     }
     if report.stop_reason.startswith("max_") and report.run_dir:
         console.note(f"It was cut short. To go on, {_go_on(report.stop_reason, report.run_dir)}.")
-    text = in_flags(repr(replace(report, run_dir=report.run_dir and Path(short(report.run_dir)))))
+    text = repr(replace(report, run_dir=report.run_dir and Path(short(report.run_dir))))
     return Outcome(text, data | bill, stops.get(report.stop_reason, Exit.UNFINISHED))
 
 
@@ -88,6 +97,7 @@ def _go_on(cap: str, folder: Path) -> str:
 
 
 def evaluated(evaluation: Evaluation, console: Console) -> Outcome:
+    evaluation = with_flags(evaluation)
     candidates = {
         name: {
             "score": each.score,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -26,8 +28,13 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         **job.running(),
     )
     data = {name: getattr(report, name) for name in _FIGURES}
-    data["findings"] = [vars(each) | {"fix": in_flags(each.fix)} for each in report.findings]
-    outcome = measured(report, data, console)
+    findings = [
+        replace(each, problem=in_flags(each.problem), fix=in_flags(each.fix))
+        for each in report.findings
+    ]
+    data["findings"] = list(map(vars, findings))
+    outcome = measured(replace(report, findings=findings), data, console)
+    outcome.text = outcome.text.replace("pass labels=", "pass --labels")
     if outcome.exit is Exit.OK and not report.go:
         outcome.exit = Exit.CHECK_FAILED
     return outcome
@@ -38,7 +45,10 @@ def _labels(job: Job, path: Path) -> list[tuple[Any, Any, float]]:
     for row in job.read(path, "output", "score"):
         output, score = row.pop("output"), row.pop("score")
         try:
-            labels.append((row, output, float(score)))
+            label = float(score)
         except (TypeError, ValueError):
-            raise SetupError(f"{path}: write the score {score!r} like 0.5.") from None
+            label = math.nan
+        if not math.isfinite(label):
+            raise SetupError(f"{path}: write the score {score!r} like 0.5.")
+        labels.append((row, output, label))
     return labels

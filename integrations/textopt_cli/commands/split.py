@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import textopt_core as textopt
 from textopt_cli.commands.outcomes import check_free, facts
 from textopt_cli.console import Console, Outcome
-from textopt_cli.task.rows import named_inputs, read, selector
+from textopt_cli.task.rows import named_inputs, read, reference_column, selector
 
 _SETS = ("training", "validation", "test")
 
@@ -20,7 +20,7 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         validation=_size(options.validation_size),
         test=_size(options.test_size),
         group_by=options.group_by,
-        expected=options.expected or "expected",
+        expected=reference_column(options),
         to_input=selector(inputs) if inputs else None,
         seed=options.seed,
     )

@@ -12,10 +12,9 @@ from textopt_cli.task.metrics import choose_metrics
 from textopt_cli.task.models import choose_model, prices
 from textopt_cli.task.objects import is_reference
 from textopt_cli.task.prompt_file import prompt_target
-from textopt_cli.task.rows import Rows, other_columns, read
+from textopt_cli.task.rows import Rows, other_columns, read, reference_column
 from textopt_cli.task.targets import Target, object_target
 from textopt_core import Result, SetupError
-from textopt_core.protocols.errors import needs_extra
 from textopt_core.protocols.summary import quoted
 
 
@@ -26,7 +25,7 @@ class Job:
         self._options = options
         self.rows = read(options, options.data)
         is_own_metric = options.judge or options.scorer or any(map(is_reference, options.metric))
-        if not (options.expected or is_own_metric or "expected" in self.rows[0]):
+        if not (is_own_metric or reference_column(options) in self.rows[0]):
             raise SetupError(
                 "Name the column with the reference answer: --expected, and one of "
                 f"{quoted(other_columns(options, self.rows), 12)}."
@@ -38,6 +37,13 @@ class Job:
     def read(self, path: Path, *more: str) -> Rows:
         return list(map(self.target.as_row, read(self._options, path, *more)))
 
+    def origins(self) -> list[str]:
+        """What a run calls each row's input, as in its `held_out_inputs`."""
+        try:
+            return list(map(self.target.adapter.reader.origin, self.rows))
+        except Exception as error:
+            raise SetupError(f"--to-input fails on a row of --data: {error!r}") from None
+
     def load_target(self, name: str) -> Target:
         if is_reference(name):
             return object_target(name, self._options, self.rows, self.metrics)
@@ -46,14 +52,19 @@ class Job:
     def running(self) -> dict[str, Any]:
         """The keywords that every paid function of the library takes."""
         options = self._options
-        same = ("max_seconds", "concurrency", "requests_per_minute", "tokens_per_minute")
-        return {name: getattr(options, name) for name in (*same, "seed", "task_version")} | {
+        return {
             "adapter": self.target.adapter,
             "max_metric_calls": options.max_calls,
             "max_cost_usd": options.max_cost,
+            "max_seconds": options.max_seconds,
             "prices": prices(options),
+            "concurrency": options.concurrency,
+            "requests_per_minute": options.requests_per_minute,
+            "tokens_per_minute": options.tokens_per_minute,
             "rollout_timeout": options.timeout,
             "group_by": options.group_by,
+            "seed": options.seed,
+            "task_version": options.task_version,
             "run_dir": options.run_dir or True,
         }
 
@@ -106,12 +117,11 @@ def make_optimizer(name: str, settings: dict[str, Any]) -> textopt.Optimizer:
 def make_trackers(options: SimpleNamespace) -> dict[str, Any]:
     trackers: dict[str, Any] = {}
     if options.langsmith:
-        with needs_extra("langsmith"):
-            from textopt_langsmith import LangSmithReporter
+        from textopt_langsmith import LangSmithReporter
+
         trackers["LangSmith"] = LangSmithReporter(options.langsmith)
     if options.braintrust:
-        with needs_extra("braintrust"):
-            from textopt_braintrust import BraintrustReporter
+        from textopt_braintrust import BraintrustReporter
 
-            trackers["Braintrust"] = BraintrustReporter(options.braintrust)
+        trackers["Braintrust"] = BraintrustReporter(options.braintrust)
     return trackers

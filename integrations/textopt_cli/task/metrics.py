@@ -18,15 +18,10 @@ from textopt_core.protocols.errors import needs_extra
 
 @dataclass(frozen=True)
 class Metrics:
-    """The chosen metrics, by what they were called."""
+    """The chosen metrics as `score=` takes them, and in words."""
 
-    by_name: dict[str, Any]
+    score: Any
     description: str
-
-    def score(self) -> Any:
-        """What `score=` takes."""
-        each = list(self.by_name.values())
-        return each if each[1:] else each[0]
 
 
 def choose_metrics(options: SimpleNamespace) -> Metrics:
@@ -41,7 +36,9 @@ def choose_metrics(options: SimpleNamespace) -> Metrics:
             raise SetupError("--judge needs --judge-model, the model that grades.")
         criteria = [_criterion(text, number) for number, text in enumerate(options.judge, 1)]
         metrics[", ".join(c.name for c in criteria)] = textopt.Judge(judge.text_model(), criteria)
-    return Metrics(metrics, ", ".join(metrics) + (f", judged by {judge}" if judge else ""))
+    chosen = list(metrics.values())
+    description = ", ".join(metrics) + (f", judged by {judge}" if judge else "")
+    return Metrics(chosen if len(chosen) > 1 else chosen[0], description)
 
 
 def _metric(name: str) -> Any:
@@ -67,10 +64,8 @@ def _scorer(name: str, judge: ModelChoice | None) -> Any:
     constructors = (inspect.signature(each.__init__) for each in kind.__mro__)
     if judge is None or not any("client" in each.parameters for each in constructors):
         return kind
-    provider, _, model = (judge.name if "/" in judge.name else f"openai/{judge.name}").partition(
-        "/"
-    )
-    if provider != "openai":
+    is_openai = judge.name.startswith("openai/") or "/" not in judge.name
+    if judge.is_in_code or not is_openai:
         raise SetupError(f"{name} needs an openai/ --judge-model, or one at --judge-base-url.")
     from openai import OpenAI, OpenAIError
 
@@ -79,7 +74,7 @@ def _scorer(name: str, judge: ModelChoice | None) -> Any:
         client = OpenAI(
             base_url=settings.pop("api_base", None), api_key=settings.pop("api_key", None)
         )
-        return kind(client=client, model=model, **settings)
+        return kind(client=client, model=judge.name.removeprefix("openai/"), **settings)
     except (TypeError, OpenAIError) as error:
         raise SetupError(f"{name} cannot be set up: {error}") from None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -31,10 +32,15 @@ class ModelChoice:
 
     def __str__(self) -> str:
         url = self.settings.get("api_base")
-        return f"{self.name} at {urlsplit(url).netloc.rpartition('@')[2]}" if url else self.name
+        return f"{self.name} at {_host(url)}" if url else self.name
+
+    @property
+    def is_in_code(self) -> bool:
+        """Whether it is the user's own object. `package.module:name` could be a model's name."""
+        return ".py:" in self.name
 
     def text_model(self) -> Any:
-        if ".py:" in self.name:
+        if self.is_in_code:
             return load_object(self.name)
         return LiteLLMModel(self.name, **self.settings)
 
@@ -45,29 +51,32 @@ def choose_model(options: SimpleNamespace, role: str) -> ModelChoice | None:
     name, settings = given[role], dict(given[f"{prefix}setting"])
     url, variable = given[f"{prefix}base_url"], given[f"{prefix}key_env"]
     flag = "--" + prefix.replace("_", "-")
+    its_options = f"{flag}base-url, {flag}key-env and {flag}setting"
+    is_set_up = bool(url or variable or settings)
     if name is None:
-        if url or variable or settings:
-            raise SetupError(
-                f"{flag}base-url, {flag}key-env and {flag}setting need --{role.replace('_', '-')}."
-            )
+        if is_set_up:
+            raise SetupError(f"{its_options} need --{role.replace('_', '-')}.")
         return None
+    if (own := ModelChoice(name, {})).is_in_code:
+        if is_set_up:
+            raise SetupError(f"{name} is set up by your code. Leave out {its_options}.")
+        return own
+    _check_settings(settings, flag)
     if name == options.model and not url:
         url, variable = options.base_url, variable or options.key_env
-    if "api_key" in settings:
-        raise SetupError(f"Keep the key in a variable, and name that with {flag}key-env.")
-    if taken := sorted(settings.keys() & _NOT_SETTINGS):
-        raise SetupError(f"{taken[0]} is no setting of a model. Remove it from {flag}setting.")
-    if variable:
+    if url:
+        if not _host(url):
+            raise SetupError(f"{flag}base-url must be like http://localhost:8000/v1.")
+        name = name if "/" in name else f"openai/{name}"
+        settings["api_base"] = url
+    # Without a stand-in, the provider's real key would go to the named endpoint.
+    if given.get("dry_run") or (url and not variable):
+        settings["api_key"] = "none"
+    elif variable:
         if not os.environ.get(variable):
             raise SetupError(f"{flag}key-env must name an environment variable that is set.")
         settings["api_key"] = os.environ[variable]
-    if url:
-        if not url.startswith(("http://", "https://")):
-            raise SetupError(f"{flag}base-url must be like http://localhost:8000/v1.")
-        name = name if "/" in name else f"openai/{name}"
-        # Without a stand-in, the provider's real key would go to this other host.
-        settings = {"api_base": url, "api_key": "none"} | settings
-    if not given.get("dry_run") and "api_key" not in settings and ".py:" not in name:
+    else:
         _require_key(name, settings, flag)
     return ModelChoice(name, settings)
 
@@ -92,3 +101,20 @@ def _require_key(name: str, settings: dict[str, Any], flag: str) -> None:
     variables = _KEYS.get(provider or "", ())
     if variables and not any(map(os.environ.get, variables)):
         raise SetupError(f"{name} needs a key. Set {variables[0]}, or use {flag}key-env.")
+
+
+def _check_settings(settings: dict[str, Any], flag: str) -> None:
+    if "api_key" in settings:
+        raise SetupError(f"Keep the key in a variable, and name that with {flag}key-env.")
+    if settings.keys() & {"api_base", "base_url"}:
+        raise SetupError(f"Name the endpoint with {flag}base-url, not as a setting.")
+    if taken := sorted(settings.keys() & _NOT_SETTINGS):
+        raise SetupError(f"{taken[0]} is no setting of a model. Remove it from {flag}setting.")
+
+
+def _host(url: str) -> str:
+    """Without a user or a password. Empty unless it is a web address."""
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).scheme in ("http", "https"):
+            return parts.netloc.rpartition("@")[2]
+    return ""

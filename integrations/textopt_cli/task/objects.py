@@ -7,6 +7,7 @@ import importlib.util
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -40,6 +41,13 @@ def load_object(reference: str) -> Any:
     except AttributeError:
         names = ", ".join(each for each in vars(module) if not each.startswith("_"))
         raise SetupError(f"{source} has no {name!r}. It has: {names or 'nothing'}.") from None
+
+
+def load_function(reference: str) -> Callable[[Any], Any]:
+    function: Callable[[Any], Any] = load_object(reference)
+    if not callable(function):
+        raise SetupError(f"{reference} is not a function, but a {type(function).__name__}.")
+    return function
 
 
 def _import(source: str) -> ModuleType:

@@ -19,7 +19,14 @@ from textopt_cli.data import DataWarning
 from textopt_cli.data.names import key, snake_case
 from textopt_cli.task.metrics import Metrics
 from textopt_cli.task.models import choose_model
-from textopt_cli.task.rows import Rows, matching, named_inputs, other_columns, selector
+from textopt_cli.task.rows import (
+    Rows,
+    matching,
+    named_inputs,
+    other_columns,
+    reference_column,
+    selector,
+)
 from textopt_cli.task.targets import Target, Texts
 from textopt_core import Component, Demo, SetupError, format_demos
 from textopt_core.adapters.chat import DEMOS
@@ -29,6 +36,8 @@ from textopt_litellm import LiteLLMAdapter
 
 Messages = list[dict[str, str]]
 
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+# {name}, also inside the braces of JSON, but not {{name}}.
 _VARIABLE = re.compile(r"(?<!\{)\{([^\W\d]\w*)\}|(?<=\{)\{([^\W\d]\w*)\}(?!\})")
 _BRACED = re.compile(r"\{+([\w \-]+)\}+")
 
@@ -56,24 +65,18 @@ def prompt_target(path: Path, options: SimpleNamespace, rows: Rows, metrics: Met
         raise SetupError("A prompt file needs --model, such as --model openai/gpt-5-mini.")
     if options.to_input or options.to_output:
         raise SetupError("--to-input and --to-output are for chains. Use --input COLUMN.")
-    examples = [
-        i for i in range(len(given) - 2) if _roles(given[i : i + 2]) == ["user", "assistant"]
-    ]
-    messages = [m for i, m in enumerate(given) if i not in examples and i - 1 not in examples]
+    messages, exchanges = _without_exchanges(given)
     inputs = _inputs(path, [m["content"] for m in messages], options, rows)
-    if blank := sum(not any(map(str, selector(inputs)(row).values())) for row in rows):
-        if blank == len(rows):
-            raise SetupError(f"No row has anything in {', '.join(inputs.values())}.")
-        if not options.input:  # the loader has reported those
-            warnings.warn(f"{blank:,} row(s) give the model no input.", DataWarning, stacklevel=1)
+    if not options.input:  # the loader has checked the columns that were named
+        _report_blank(inputs, rows)
     messages = _with_question(messages, inputs, is_chat)
-    demos = [_demo(path, given[i : i + 2], messages[-1]["content"], inputs) for i in examples]
+    demos = [_demo(path, pair, messages[-1]["content"], inputs) for pair in exchanges]
     escape = FString(" ".join(f"{{{name}}}" for name in inputs)).escape
     adapter = _FileAdapter(
         model.name,
         [each | {"content": escape(each["content"])} for each in messages],
-        score=metrics.score(),
-        expected=options.expected or "expected",
+        score=metrics.score,
+        expected=reference_column(options),
         to_input=selector(inputs),
         **model.settings,
     )
@@ -114,6 +117,8 @@ def _read(path: Path, is_chat: bool) -> Messages:
         raise SetupError(f"{path} is empty. Write a first prompt in it; one sentence will do.")
     if not (isinstance(messages, list) and messages and all(map(_is_message, messages))):
         raise SetupError(f'{path} must be a list of {{"role": "system", "content": "..."}}.')
+    if unknown := [role for role in _roles(messages) if role not in _ROLES]:
+        raise SetupError(f"{path} has the role {unknown[0]!r}. Use system, user or assistant.")
     return messages
 
 
@@ -127,12 +132,27 @@ def _roles(messages: Messages) -> list[str]:
     return [each["role"] for each in messages]
 
 
+def _without_exchanges(given: Messages) -> tuple[Messages, list[Messages]]:
+    """The messages that are no examples, and each earlier question with its answer."""
+    pairs = {i: given[i : i + 2] for i in range(len(given) - 2)}
+    exchanges = {i: pair for i, pair in pairs.items() if _roles(pair) == ["user", "assistant"]}
+    rest = [m for i, m in enumerate(given) if i not in exchanges and i - 1 not in exchanges]
+    return rest, list(exchanges.values())
+
+
+def _report_blank(inputs: dict[str, str], rows: Rows) -> None:
+    values = map(selector(inputs), rows)
+    blank = sum(all(cell == "" for cell in each.values()) for each in values)
+    if blank == len(rows):
+        raise SetupError(f"No row has anything in {', '.join(inputs.values())}.")
+    if blank:
+        warnings.warn(f"{blank:,} row(s) give the model no input.", DataWarning, stacklevel=1)
+
+
 def _inputs(path: Path, texts: list[str], options: SimpleNamespace, rows: Rows) -> dict[str, str]:
     """The column of each variable: those that --input names, or the prompt, or the only one."""
     text, named, columns = "\n".join(texts), named_inputs(options), other_columns(options, rows)
     variables = list(dict.fromkeys("".join(each) for each in _VARIABLE.findall(text)))
-    if options.expected and matching([options.expected], named.values()):
-        raise SetupError(f"{options.expected!r} is the reference answer, so it is no --input.")
     for found in _BRACED.finditer(text):
         if matching([found[1]], named or columns) and found[1] not in variables:
             raise SetupError(f"In {path}, write {found[0]} as {{{_variable(found[1])}}}.")

@@ -9,6 +9,8 @@ from typing import Any
 
 from textopt_cli.data import load_rows
 from textopt_cli.data.names import key
+from textopt_core import SetupError
+from textopt_core.protocols.rows import RowReader
 
 Rows = list[dict[str, Any]]
 
@@ -25,16 +27,23 @@ def read(options: SimpleNamespace, path: Path, *more: str) -> Rows:
     )
 
 
+def reference_column(options: SimpleNamespace) -> str:
+    return options.expected or RowReader.field
+
+
 def named_inputs(options: SimpleNamespace) -> dict[str, str]:
     """The column of each variable that --input names."""
     pairs = (text.partition("=") for text in options.input)
-    return {variable: column or variable for variable, _, column in pairs}
+    inputs = {variable: column or variable for variable, _, column in pairs}
+    if matching([reference := reference_column(options)], inputs.values()):
+        raise SetupError(f"{reference!r} is the reference answer, so it is no --input.")
+    return inputs
 
 
 def other_columns(options: SimpleNamespace, rows: Rows) -> list[str]:
     """All but the reference answer."""
     names = dict.fromkeys(name for row in rows for name in row)
-    return [name for name in names if name != (options.expected or "expected")]
+    return [name for name in names if name != reference_column(options)]
 
 
 def matching(variables: Iterable[str], columns: Iterable[str]) -> dict[str, str]:

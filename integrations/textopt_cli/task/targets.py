@@ -12,11 +12,17 @@ from typing import Any
 
 from textopt_cli.task.metrics import Metrics
 from textopt_cli.task.models import choose_model
-from textopt_cli.task.objects import load_object
+from textopt_cli.task.objects import load_function, load_object
 from textopt_cli.task.predictions import AttributeRow
-from textopt_cli.task.rows import Rows, matching, named_inputs, other_columns, selector
+from textopt_cli.task.rows import (
+    Rows,
+    matching,
+    named_inputs,
+    other_columns,
+    reference_column,
+    selector,
+)
 from textopt_core import Adapter, SetupError
-from textopt_core.protocols.rows import RowReader
 
 Texts = Mapping[str, str]
 
@@ -46,7 +52,7 @@ class Target:
 def object_target(reference: str, options: SimpleNamespace, rows: Rows, metrics: Metrics) -> Target:
     if options.model:
         raise SetupError(f"{reference} brings its own model. Leave out --model.")
-    choose_model(options, "model")
+    choose_model(options, "model")  # refuses an endpoint, a key or settings with no model
     system = load_object(reference)
     packages = {kind.__module__.partition(".")[0] for kind in type(system).__mro__}
     if "langchain_core" in packages and hasattr(system, "get_input_jsonschema"):
@@ -70,10 +76,10 @@ def _langchain(
     adapter = LangChainAdapter(
         chain,
         to_input=_to_input(options, rows, variables, keep_others=True),
-        to_output=load_object(options.to_output) if options.to_output else None,
+        to_output=load_function(options.to_output) if options.to_output else None,
         frozen=getattr(options, "freeze", ()),
-        score=metrics.score(),
-        expected=options.expected or "expected",
+        score=metrics.score,
+        expected=reference_column(options),
     )
     return Target(
         f"{reference}, with LangChain",
@@ -97,13 +103,11 @@ def _dspy(
     variables = [each.name for each in parameters if each.kind is not each.VAR_KEYWORD] or [
         name for _, each in module.named_predictors() for name in each.signature.input_fields
     ]
-    to_input = _to_input(options, rows, variables, keep_others=False)
-    reader = RowReader(options.expected or "expected", to_input)
     adapter = DSPyAdapter(
         module,
-        score=metrics.score(),
-        expected=reader.field,
-        to_input=to_input,
+        score=metrics.score,
+        expected=reference_column(options),
+        to_input=_to_input(options, rows, variables, keep_others=False),
         sample_row=rows[0],
     )
     return Target(
@@ -121,8 +125,7 @@ def _to_input(
     options: SimpleNamespace, rows: Rows, variables: list[str], keep_others: bool
 ) -> Callable[[Any], Any] | None:
     if options.to_input:
-        to_input: Callable[[Any], Any] = load_object(options.to_input)
-        return to_input
+        return load_function(options.to_input)
     columns = other_columns(options, rows)
     found = matching(variables, columns)
     if named := named_inputs(options):
