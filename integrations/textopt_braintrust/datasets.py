@@ -8,6 +8,7 @@ from textopt_braintrust.client import SERVICE, new_client
 from textopt_core import SetupError
 from textopt_core.protocols.datasets import DatasetRow, Source, as_fields
 from textopt_core.protocols.plain import Json
+from textopt_core.tracking.tracker import require_names
 
 if TYPE_CHECKING:
     from braintrust.api import BraintrustClient
@@ -24,11 +25,27 @@ def read_dataset(
     app_url: str | None = None,
     org_name: str | None = None,
 ) -> list[DatasetRow]:
-    """A dataset's records as rows: the fields of their input (or `input`), and `expected`.
+    """A dataset's records as rows for any of a run's splits, in the order of their ids.
 
-    Unlike `braintrust.init_dataset`, it creates nothing: a wrong name is an error.
-    `version` is a transaction id; by default the latest is read.
+    A row has the fields of its record's input (or `input`, if that is no dict), and `expected`.
+    The record's metadata is `row.metadata`, which scorers get and the system does not. Results
+    that `BraintrustReporter` sends link back to the record, unless you have edited the row.
+
+    It makes one request for each 1,000 records. Unlike `braintrust.init_dataset`, it creates
+    nothing.
+
+    Args:
+        project: The project that holds the dataset.
+        name: The dataset.
+        version: A transaction id. By default the latest is read, so pin it for a run that you
+            may resume: a run's folder is refused once its rows have changed.
+        api_key: By default from the environment, as are `app_url` and `org_name`.
+
+    Raises:
+        SetupError: There is no key, no such dataset, or nothing in it. A request that the service
+            refuses raises the SDK's own error.
     """
+    require_names(project=project or "", name=name or "")  # a blank one would match any dataset
     with new_client(api_key, app_url, retries=True) as client:
         organization = client.auth.login(org_name=org_name).organization.name
         found = client.openapi.datasets.get_dataset(

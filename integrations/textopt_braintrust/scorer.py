@@ -5,8 +5,11 @@ from __future__ import annotations
 import asyncio
 import copy
 import inspect
+import json
+import math
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from textopt_braintrust.datasets import bare_input
@@ -82,6 +85,9 @@ class ScorerMetric:
     def check_row(self, datum: Any) -> None:
         if "expected" in self._needs:
             self._reader.require_expected(datum)
+            expected = whole(self._reader.expected(datum))
+            if "NumericDiff" in self._kinds and _number(expected) is None:
+                raise SetupError(f"{self.__name__} needs a number, not the reference {expected!r}.")
         if missing := sorted(self._needs - {"expected"} - _fields(datum).keys()):
             raise SetupError(
                 f"{self.__name__} needs {missing[0]!r}, and the row has no such field."
@@ -92,9 +98,13 @@ class ScorerMetric:
         arguments = self._arguments(datum, answer, expected)
         if "ValidJSON" in self._kinds:  # it takes the reference for its schema, and ignores its own
             arguments["expected"], expected = self._scorer.schema, None
-        if "NumericDiff" in self._kinds:  # models and CSV files give numbers as text
-            arguments |= {name: _number(arguments[name]) for name in arguments.keys() & _COMPARED}
-            if not isinstance(arguments["output"], int | float):
+        # Models and CSV files give numbers and lists as text.
+        compared = arguments.keys() & _COMPARED
+        if "ListContains" in self._kinds:
+            arguments |= {name: _items(arguments[name]) for name in compared}
+        if "NumericDiff" in self._kinds:
+            arguments |= {name: _number(arguments[name]) for name in compared}
+            if arguments["output"] is None:
                 return score_of([Verdict(self.__name__, 0)], answer, expected)
         LOOP.set(asyncio.get_running_loop())
         async with asyncio.timeout(None if self._judges else self._timeout):
@@ -165,13 +175,22 @@ def _fields(datum: Any) -> dict[str, Any]:
     return {**_metadata(datum), **(fields_of(datum) or {})}
 
 
-def _number(value: Json) -> Json:
+def _number(value: Json) -> float | None:
     if isinstance(value, str) and _GROUPED_DIGITS.fullmatch(value):
         value = value.replace(",", "")
     try:
-        return float(value)
-    except (TypeError, ValueError):
-        return value
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _items(value: Json) -> list[Json]:
+    """A list, also one written as JSON. Anything else is one item, and not a list of letters."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, list) else [value]
 
 
 def _verdict(result: Any, name: str) -> Verdict:

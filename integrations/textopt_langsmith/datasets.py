@@ -40,7 +40,14 @@ def read_dataset(
         as_of: A version's tag, or a time. Every page is read from that one version.
         output: The field of the reference outputs to use. By default the only one, or else all.
         client: By default, one configured by the environment.
+
+    Raises:
+        SetupError: There is no such dataset, version or output, or no example in the split. A
+            request that the service refuses raises the SDK's own error.
     """
+    splits = [split] if isinstance(split, str) else split
+    if splits is not None and not (splits and all(splits)):  # the service would send every split
+        raise SetupError(f"split={split!r} names no split. Leave it out to read all examples.")
     client = client or Client(auto_batch_tracing=False)
     try:
         dataset = client.read_dataset(dataset_name=name)
@@ -49,7 +56,6 @@ def read_dataset(
     except LangSmithNotFoundError:
         raise SetupError(f"LangSmith has no dataset {name!r} with a version {as_of!r}.") from None
     version = pinned.as_of.isoformat()
-    splits = [split] if isinstance(split, str) else split
     found = _examples(client, dataset, as_of=version, splits=splits)
     examples = sorted(found, key=lambda example: example["id"])
     if not examples:

@@ -24,6 +24,10 @@ def push_prompt(
         component: Push only this text of the result.
         client: By default, one configured by the environment.
     """
+    if not (isinstance(winner, Result) or hasattr(winner, "invoke")):
+        raise SetupError(
+            f"push_prompt takes a run's result or a prompt template, not a {type(winner).__name__}."
+        )
     prompt = _prompt_of(winner, component) if isinstance(winner, Result) else winner
     client = client or Client(auto_batch_tracing=False)
     try:

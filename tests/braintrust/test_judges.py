@@ -1,8 +1,10 @@
 """Model-graded scorers, through the real OpenAI client."""
 
+import asyncio
 import contextvars
 import json
 import threading
+import time
 
 import autoevals
 import pytest
@@ -94,12 +96,28 @@ def test_judges_alone_can_use_up_the_dollar_cap(task, client):
     assert result.stop_reason == "max_cost_usd" and result.usage.cost_usd <= 1.101
 
 
-def test_a_hanging_judge_times_out_and_is_tried_again(server, client):
-    released, hangs = threading.Event(), [True]
-    server.respond = lambda request: (hangs and hangs.pop() and released.wait(), VERDICT)[1]
-    result = brief(as_metric(Factuality(model=MODEL, client=client), timeout=0.5), concurrency=1)
+def test_a_hanging_judge_times_out_and_is_tried_again(server, monkeypatch):
+    """The loop's clock jumps past the time-out while the first request hangs."""
+    released, loops, skipped = threading.Event(), set(), []
+
+    def now(loop):
+        loops.add(loop)
+        return time.monotonic() + sum(skipped)
+
+    def respond(request):
+        if not skipped:
+            skipped.append(301)
+            for loop in list(loops):
+                loop.call_soon_threadsafe(lambda: None)  # so that it looks at its clock
+            released.wait(30)
+        return VERDICT
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "time", now)
+    server.respond = respond
+    client = AsyncOpenAI(base_url=server.base_url, api_key=API_KEY)
+    result = brief(as_metric(Factuality(model=MODEL, client=client), timeout=300), concurrency=1)
     released.set()
-    assert result.extra_attempts >= 1 and result.candidates[0].scores == (0.4,) * 4
+    assert result.extra_attempts == 1 and result.candidates[0].scores == (0.4,) * 4
 
 
 def test_a_refused_key_ends_the_run_and_is_not_shown(server, client):

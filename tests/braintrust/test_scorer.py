@@ -3,7 +3,7 @@ import sys
 import threading
 
 import pytest
-from autoevals import ExactMatch, Levenshtein, NumericDiff, Score, Scorer, ValidJSON
+from autoevals import ExactMatch, Levenshtein, ListContains, NumericDiff, Score, Scorer, ValidJSON
 
 import braintrust
 import textopt_core as textopt
@@ -95,6 +95,22 @@ def test_numbers_may_come_as_text():
     assert scored(NumericDiff, "1,200", label="1200").value == 1
     assert scored(NumericDiff, "1200.5", label="1,200.5").value == 1
     assert scored(NumericDiff, "1,2", label=12).value == 0
+
+
+@pytest.mark.parametrize("output", ["NaN", "Infinity"])
+def test_an_answer_that_is_no_finite_number_is_a_miss_and_not_unmeasured(output):
+    assert scored(NumericDiff, output, label=3).value == 0
+
+
+def test_a_reference_that_is_no_number_is_refused_before_any_spend():
+    with pytest.raises(textopt.SetupError, match="NumericDiff needs a number"):
+        scored(NumericDiff, "3", label="three")
+
+
+def test_lists_may_come_as_text_and_are_never_compared_letter_by_letter():
+    assert scored(ListContains, '["red", "blue"]', label='["blue", "red"]').value == 1
+    assert scored(ListContains, "red", label=["red", "blue"]).value == 0.5
+    assert scored(ListContains, "abc", label="cba").value < 1
 
 
 def test_other_weights_are_another_task(task, tmp_path):

@@ -1,5 +1,6 @@
 """What holds for either tracker, through its real client."""
 
+import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -133,6 +134,16 @@ def test_one_reporter_serves_two_runs_at_once_each_under_its_own_name(tracker):
     prefixes = {len(rows): n.partition("/")[0] for n, (_, rows) in found if n.endswith("/cand-0")}
     for task, result in zip(tasks, results, strict=True):
         assert_same_matrix(tracker, task, result, prefixes[len(task.validation_set)])
+
+
+def test_one_reporter_sends_two_stored_runs_at_once(tracker, tmp_path):
+    tasks = {tmp_path / "a": KeywordTask(), tmp_path / "b": KeywordTask(validation=8)}
+    results = [run(task, run_dir=folder, max_metric_calls=60) for folder, task in tasks.items()]
+    both_began, batches = threading.Barrier(2, timeout=60), itertools.count()
+    tracker.before = lambda request: has_rows(request) and next(batches) < 2 and both_began.wait()
+    with ThreadPoolExecutor() as threads:
+        counts = list(threads.map(tracker.reporter(None).send, tasks))
+    assert counts == [len(validated(r)) * r.split_sizes["validation"] + 16 for r in results]
 
 
 @pytest.mark.parametrize("status", [401, 413, 429, 500])

@@ -106,6 +106,8 @@ def test_a_wrong_name_version_split_or_output_is_an_error(smith):
     for wrong in ({"name": "typo"}, {"as_of": "typo"}, {"split": "typo"}, {"output": "typo"}):
         with pytest.raises(textopt.SetupError, match="typo"):
             read_dataset(**{"name": "all"} | wrong)
+    with pytest.raises(textopt.SetupError, match="names no split"):
+        read_dataset("all", split=[])
 
 
 def test_rows_read_from_a_dataset_link_to_their_own_examples(smith, task, tmp_path):
@@ -213,6 +215,9 @@ def test_a_pushed_text_keeps_its_variables_and_its_other_braces_stay_text(smith,
     result = run(task, seed_candidate=seed, demo_components=[], max_metric_calls=60)
     with pytest.raises(textopt.SetupError, match="component="):
         push_prompt("triage", result)
+    for texts in (result.best_candidate, result.best_candidate["system"]):
+        with pytest.raises(textopt.SetupError, match="a run's result or a prompt template"):
+            push_prompt("triage", texts)
     push_prompt("triage", result, component="system")
     assert pulled("triage").format(text="X") == textopt.fill(
         result.best_candidate["system"], text="X"

@@ -100,10 +100,12 @@ class Service(ABC):
         """Find or create the experiment. None if its name belongs to other results."""
 
     @abstractmethod
-    def write(self, remote: Remote, entries: Sequence[Entry]) -> None: ...
+    def write(self, remote: Remote, entries: Sequence[Entry]) -> None:
+        """Add rows to an experiment, in one request."""
 
     @abstractmethod
-    def update(self, remote: Remote, metadata: Mapping[str, Json]) -> None: ...
+    def update(self, remote: Remote, metadata: Mapping[str, Json]) -> None:
+        """Merge this into an experiment's metadata."""
 
     @abstractmethod
     def link(self, remotes: Sequence[Remote]) -> str:

@@ -26,17 +26,14 @@ class Tracker(ABC):
         """The service for one run. It makes no request yet."""
 
     def for_run(self, redactor: Redactor) -> Upload:
-        """Each run has an upload of its own, so one reporter can serve many at once."""
+        """Called by the engine: each run has its own upload, so one reporter can serve many."""
         return Upload(self.connect, self._settings, redactor)
 
     def on_event(self, event: Event) -> None:
         """Take one run's events by hand. `RunFinished` raises if anything was not delivered."""
         if isinstance(event, RunStarted):
             self._upload = self.for_run(Redactor(()))
-        self._upload.expect(event)
-        self._upload.on_event(event)
-        if isinstance(event, RunFinished) and (loss := self._upload.stop()):
-            raise TextoptError(loss)
+        _deliver(event, self._upload)
 
     def send(self, run_dir: str | os.PathLike[str]) -> int:
         """Send a stored run, duplicating nothing. Returns how many of its rows the service has.
@@ -44,9 +41,17 @@ class Tracker(ABC):
         Raises:
             TextoptError: Some rows were not delivered. It says how many, and why.
         """
+        upload = self.for_run(Redactor(()))
         for event in replay_run(run_dir):
-            self.on_event(event)
-        return self._upload.delivered
+            _deliver(event, upload)
+        return upload.delivered
+
+
+def _deliver(event: Event, upload: Upload) -> None:
+    upload.expect(event)
+    upload.on_event(event)
+    if isinstance(event, RunFinished) and (loss := upload.stop()):
+        raise TextoptError(loss)
 
 
 def require_names(**names: object) -> None:

@@ -29,7 +29,13 @@ _MAX_REFUSED_IN_A_ROW = 5
 
 @dataclass(frozen=True)
 class Settings:
-    """`label` starts the default prefix, and `secret` is the tracker's own key."""
+    """What an upload needs to know of its reporter.
+
+    Attributes:
+        tracker: The reporter's name, for messages.
+        label: Starts the experiments' names, with the run's id, if there is no `prefix`.
+        secret: The tracker's own key, which its errors may echo.
+    """
 
     tracker: str
     label: str
@@ -65,12 +71,12 @@ class Upload:
         self._is_shut_out = self._is_over = self._is_described = False
         self._refused_in_a_row = 0
         self._start: events.RunStarted | None = None
-        self.rows = self.delivered = 0
+        self._expected = self.delivered = 0
 
     def expect(self, event: events.Event) -> None:
         if isinstance(event, events.RunStarted):
             self._start = event
-        self.rows += sum(outcome.status != "lost" for outcome in self._outcomes(event))
+        self._expected += sum(outcome.status != "lost" for outcome in self._outcomes(event))
 
     def on_event(self, event: events.Event) -> None:
         match event:
@@ -92,7 +98,7 @@ class Upload:
 
     def stop(self) -> str | None:
         self._stopped.set()
-        if self._is_described and self.delivered == self.rows:
+        if self._is_described and self.delivered == self._expected:
             return None
         causes = [] if self._is_over else ["it did not finish in time"]
         if self._error:
@@ -100,8 +106,8 @@ class Upload:
         cause = "; ".join(causes) or "they could not be read"
         if secret := self._settings.secret:
             cause = cause.replace(secret, "[redacted]")
-        missing = self.rows - self.delivered
-        loss = f"{missing} of {self.rows} rows" if missing else "the run's final metadata"
+        missing = self._expected - self.delivered
+        loss = f"{missing} of {self._expected} rows" if missing else "the run's final metadata"
         folder = self._start and self._start.run_dir
         advice = f" To send the rest, call the reporter's send({str(folder)!r})." if folder else ""
         return f"{self._settings.tracker} did not deliver {loss} ({cause}).{advice}"
@@ -153,7 +159,7 @@ class Upload:
                 self._complete(job)
             except Exception as error:
                 self._error = error
-                fault = classify(http_error(error))
+                fault = classify(_http_error(error))
                 self._is_shut_out = fault is Fault.FATAL
                 if fault is not Fault.SYSTEM:
                     return False
@@ -214,7 +220,7 @@ class Upload:
                 return request()
             except Exception as error:
                 attempts += 1
-                cause = http_error(error)
+                cause = _http_error(error)
                 if attempts == _ATTEMPTS or classify(cause) is not Fault.TRANSIENT:
                     raise
                 self._error = error
@@ -225,10 +231,10 @@ class Upload:
 
 def status_of(error: BaseException) -> int | None:
     """The HTTP status behind an SDK's error."""
-    return _own_status(http_error(error))
+    return _own_status(_http_error(error))
 
 
-def http_error(error: BaseException) -> BaseException:
+def _http_error(error: BaseException) -> BaseException:
     """The error that has the response, which some SDKs keep only as the context of their own."""
     context = error.__context__
     return context if context and _own_status(context) and not _own_status(error) else error
