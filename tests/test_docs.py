@@ -1,21 +1,18 @@
 """Runs the Python blocks of each page in order, against the loopback server."""
 
 import re
-from pathlib import Path
 
 import pytest
 from autoevals import ExactMatch
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 
-ROOT = Path(__file__).parents[1]
+from pages import ROOT, blocks
 
-
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-
-
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if blocks(page)]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These need a tracker or a cluster, so tests/trackers and tests/ray_cluster run them.
+RUN_ELSEWHERE = {"braintrust.md", "langsmith.md", "ray.md"}
+RUN_HERE = [page for page in PAGES if blocks(page) and page.name not in RUN_ELSEWHERE]
 
 
 @pytest.fixture
@@ -37,10 +34,16 @@ def given(task, server, llm, monkeypatch):
     }
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
 def test_the_blocks_of_a_page_run(page, given):
     for block in blocks(page):
         exec(block, given)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_python_block_is_fenced_so_that_the_tests_would_miss_it(page):
+    fences = re.findall(r"(?im)^[ >]*(?:`{3,}|~{3,}) *py.*", page.read_text("utf-8"))
+    assert set(fences) <= {"```python"}
 
 
 def test_the_readme_example_is_short_and_gains(given, capsys):

@@ -1,12 +1,10 @@
 """On a real Ray cluster on loopback. tests/core/test_executor.py covers each kind of error."""
 
 import os
-import re
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import ray
@@ -15,6 +13,7 @@ from ray._private.parameter import RayParams
 
 import textopt_core as textopt
 from helpers import run
+from pages import blocks
 from textopt_core.testing import KeywordTask
 from textopt_core.testing.stand_ins import ProviderError
 from textopt_ray import RayExecutor, cluster
@@ -161,8 +160,7 @@ def test_the_examples_of_the_docs_run(task, server):
         "base_url": server.base_url,
         "key": "test-key-0123456789",
     }
-    page = (Path(__file__).parents[2] / "docs/ray.md").read_text("utf-8")
-    for block in re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+    for block in blocks("docs/ray.md"):
         exec(block, given)
         assert given["result"].best_score > given["result"].seed_score
     result = given["result"]

@@ -1,16 +1,13 @@
 """The examples, and the blocks of the manual that need a tracker."""
 
-import re
 import runpy
-from pathlib import Path
 
 import pytest
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 
 from helpers import codes
-
-ROOT = Path(__file__).parents[2]
+from pages import ROOT, blocks
 
 
 @pytest.fixture(params=["langsmith", "braintrust"])
@@ -38,8 +35,7 @@ def test_the_page_runs(name, smith, brain, task, llm):
     prompt = ChatPromptTemplate([("system", "Route the ticket."), ("human", "{text}")])
     chain = prompt | llm | StrOutputParser()
     given = {"chain": chain, "llm": llm, "rows": task.rows(32), "score": task.score}
-    page = (ROOT / f"docs/{name}.md").read_text("utf-8")
-    for block in re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+    for block in blocks(f"docs/{name}.md"):
         exec(block, given)
     assert given["rows"] == [{"text": "q"}]
     assert_delivered(given["result"], smith if name == "langsmith" else brain)

@@ -1,0 +1,32 @@
+"""The command lines and the options file of the manual."""
+
+import shutil
+from pathlib import Path
+
+from pages import blocks
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    assert lines and all(line.startswith("textopt ") for line in lines)
+    return [line.removeprefix("textopt ") for line in lines]
+
+
+def test_the_commands_run_with_the_options_file_as_shown(cli, server):
+    tickets = Path("tickets.csv")
+    tickets.write_text("\n".join(tickets.read_text().splitlines()[:25]))  # fewer rows, for speed
+    [options] = blocks("docs/cli.md", "toml")
+    Path("task.toml").write_text(options)
+    hosted, local, configured, gate = commands("docs/cli.md")
+    local = local.replace("http://localhost:8000/v1", server.base_url)
+    assert server.base_url in local
+    for line in (hosted, local, configured):
+        assert "New prompt" in cli(line).stdout
+    assert "Failed: 0.125 is under 0.9" in cli(gate, exits=1).stdout
+    assert server.requests[-1].body["max_completion_tokens"] == 2000
+
+
+def test_the_report_command_runs(cli):
+    shutil.copytree(Path(__file__).parents[1] / "faults/format_1/run", "runs/triage")
+    [line] = commands("docs/report.md")
+    assert "<html" in Path(cli(line).stdout.strip()).read_text("utf-8")
