@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from io import TextIOWrapper
 from types import SimpleNamespace
 from typing import Any
 
@@ -75,6 +76,8 @@ class Commands(click.Group):
     def main(self, args: Sequence[str] | None = None, **more: Any) -> Any:  # type: ignore[override]
         arguments = list(sys.argv[1:] if args is None else args) or ["--help"]
         console = Console(arguments)
+        if isinstance(sys.stdout, TextIOWrapper):  # its encoding may lack a letter of the winner
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             code = super().main(arguments, obj=console, standalone_mode=False, **more)
         except click.UsageError as error:

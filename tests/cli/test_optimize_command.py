@@ -8,8 +8,10 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+from click.testing import CliRunner
 
 import textopt_core as textopt
+from textopt_cli.main import main
 from textopt_cli.task.objects import load_object
 from textopt_core.testing import ChatServer, Refusal
 from textopt_core.testing.server import keyword_models
@@ -311,6 +313,11 @@ def test_only_we_color_the_terminal(monkeypatch, capsys, no_color, is_colored):
     shown = capsys.readouterr().out
     assert ("\x1b[32m+new" in shown) == ("\x1b" in shown) == is_colored
     assert "\x1b[2J" not in shown
+
+
+def test_an_outcome_is_shown_also_where_the_terminal_lacks_its_letters(cli):
+    shown = CliRunner("cp1252").invoke(main, f"split {DATA} --out 道", catch_exceptions=False)
+    assert "\\u9053" in shown.stdout
 
 
 def test_own_splits_are_used(cli):

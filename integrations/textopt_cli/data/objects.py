@@ -51,6 +51,15 @@ def read_parquet(path: Path, wanted: Sequence[str]) -> list[Record]:
     return _records([(f"row {number}", row) for number, row in enumerate(rows, 1)], wanted)
 
 
+def json_fault(error: json.JSONDecodeError) -> str:
+    """The parser's own words seldom name the cause."""
+    found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+    return (
+        f"not valid JSON at {repr(found) if found else 'its end'}: {error}. "
+        "JSON has no comments, code fences or trailing commas."
+    )
+
+
 def _values(text: str) -> Iterator[tuple[str, Any]]:
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     start = end = count = 0
@@ -61,7 +70,7 @@ def _values(text: str) -> Iterator[tuple[str, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise SetupError(f"it is not valid JSON: {error}.") from None
+            raise SetupError(f"it is {json_fault(error)}") from None
         except ValueError as error:
             raise SetupError(f"in the value from line {line}, {error}") from None
         except RecursionError:

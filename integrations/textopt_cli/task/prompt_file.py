@@ -17,6 +17,7 @@ from typing import Any
 
 from textopt_cli.data import DataWarning
 from textopt_cli.data.names import key, snake_case
+from textopt_cli.data.objects import json_fault
 from textopt_cli.task.metrics import Metrics
 from textopt_cli.task.models import choose_model
 from textopt_cli.task.rows import (
@@ -111,6 +112,8 @@ def _read(path: Path, is_chat: bool) -> Messages:
         raise SetupError(f"The prompt file {path} cannot be read: {error.strerror}.") from None
     except UnicodeError:
         raise SetupError(f"{path} is not UTF-8 text. Save it as that.") from None
+    except json.JSONDecodeError as error:
+        raise SetupError(f"{path} is {json_fault(error)}") from None
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid JSON: {error}.") from None
     if not text:
