@@ -43,8 +43,42 @@ def noise(task, rollouts, optimizer=textopt.RacingOptimizer, padding=0):
     )
 
 
+def levels(size):
+    """Racing stops when all is noise. Here each of 100 lines can always be improved."""
+
+    def rule(desk, level):
+        return f"Serve {desk} with care and at speed x{level}{f', {desk} first' * (level % 2)}."
+
+    def level_of(desk, text):
+        return int(re.search(rf"Serve {desk} \D+(\d+)", text)[1])
+
+    async def run(candidate, datum):
+        return level_of(datum["desk"], candidate["system"])
+
+    async def score(datum, output):
+        return output
+
+    async def reflect(prompt):
+        current, desk = prompt.split("```")[1].strip(), re.search(r'"(desk\d+)"', prompt)[1]
+        level = level_of(desk, current)
+        return f"```\n{current.replace(rule(desk, level), rule(desk, level + 1))}\n```"
+
+    desks = [f"desk{number}" for number in range(100)]
+    data = [{"id": f"t{number}", "desk": desks[number % 100]} for number in range(size // 5 + 400)]
+    return {
+        "seed_candidate": {"system": "\n".join(rule(desk, 1) for desk in desks)},
+        "adapter": textopt.FunctionAdapter(run, score),
+        "reflect": reflect,
+        "training_set": data[400:],
+        "validation_set": data[:200],
+        "test_set": data[200:400],
+        "score_range": (0, 10**6),
+        "max_metric_calls": size,
+    }
+
+
 def rules(size):
-    """Racing stops when all is noise. Here each failing row waits for a rule of its own."""
+    """Each failing row waits for a rule of its own, so the prompt grows with the run."""
     task = KeywordTask(size // 5, 200, 200)
 
     async def run(candidate, datum):
@@ -78,7 +112,8 @@ def outputs(size):
 
 
 CASES = {
-    "rollouts_racing": (rules, 20_000),
+    "rollouts_racing": (levels, 200_000),
+    "growing_prompt": (rules, 200_000),
     "rollouts_gepa": (rollouts, 200_000),
     "rows": (rows, 100_000),
     "validation_rows": (validation_rows, 100_000),
@@ -97,10 +132,11 @@ def measure(case, size):
         memory, started = peak_mb(), time.process_time()
         run_dir = None if case.endswith("no_folder") else folder
         result = textopt.optimize(**options | {"run_dir": run_dir})
-        seconds = time.process_time() - started
+        seconds, grown = time.process_time() - started, peak_mb() - memory
+    text = sum(len(record.texts["system"]) for record in result.candidates)
     return (
-        f"{case:18} {size:>7,}: {result.metric_calls:>7,} rollouts, {seconds:5.1f} s of CPU, "
-        f"{peak_mb() - memory:4.0f} MB above the data ({result.stop_reason})"
+        f"{case:18} {size:>7,}: {result.metric_calls:>7,} rollouts, {text / 1e6:5.1f} MB proposed, "
+        f"{seconds:5.1f} s of CPU, {grown:4.0f} MB above the data ({result.stop_reason})"
     )
 
 

@@ -76,6 +76,25 @@ def test_a_harmful_line_is_shed_and_the_users_own_line_is_kept(task):
     assert "repair" in {record.source for record in result.candidates}
 
 
+@pytest.mark.parametrize(
+    "rewritten",
+    [
+        "Route the ticket.\nNever promise a date to any customer, and say so politely if pressed.",
+        "Pick one queue.\nGive no customer a day of delivery.",
+    ],
+    ids=["reworded", "rewritten"],
+)
+def test_the_users_own_line_is_not_pruned_once_it_has_other_words(task, rewritten):
+    own = "Route the ticket.\nNever promise a date to any customer."
+
+    def reflect(prompt):
+        return task.revise(prompt).replace(own, rewritten)
+
+    seed = {"system": own, "demos": ""}
+    result = race(task, seed_candidate=seed, reflect=reflect, **NO_DEMOS)
+    assert result.test_score == 1 and rewritten in result.best_candidate["system"]
+
+
 def test_a_line_that_does_nothing_is_pruned(task):
     result = race(task, reflect=adding(task, "Think of the stars."), **NO_DEMOS)
     assert result.test_score == 1 and "stars" not in result.best_candidate["system"]
@@ -139,6 +158,26 @@ def test_graded_noisy_scores_without_feedback(task):
 def test_few_rows_and_many(rows):
     task = KeywordTask(training=rows, validation=8)
     assert race(task, max_metric_calls=200).test_score >= 7 / 8
+
+
+def test_a_failing_row_is_not_forgotten_among_many():
+    """Every tenth row needs a line of its own, and there are more rows than the ledger holds."""
+    task, needed = KeywordTask(training=1_500), range(0, 1_500, 10)
+
+    async def run(candidate, datum):
+        number = int(re.search(r"\d+", datum["text"])[0])
+        return number not in needed or f"Mind {number}." in candidate["system"]
+
+    async def score(datum, output):
+        return textopt.Score(output, None if output else f"Missed {datum['text']}")
+
+    async def reflect(prompt):
+        number = re.search(r"Missed Ticket #(\d+)", prompt)[1]
+        return f"```\n{prompt.split('```')[1].strip()}\nMind {number}.\n```"
+
+    result = race(task, run=run, score=score, reflect=reflect, max_metric_calls=99_000, **NO_DEMOS)
+    leader = max(result.candidates, key=lambda record: record.details.get("led_from", 0))
+    assert leader.texts["system"].count("Mind") > len(needed) / 2
 
 
 def test_without_a_reflection_model_it_searches_demos_alone(task):

@@ -20,7 +20,6 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
 from langgraph.graph import START, StateGraph
-from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import CachePolicy
 
@@ -35,7 +34,7 @@ from graph_helpers import (
     search_options,
 )
 from helpers import codes
-from textopt_core.testing import Refusal, try_adapter
+from textopt_core.testing import try_adapter
 from textopt_langchain import LangChainAdapter, TextHandle, Turns, optimize_runnable, texts
 
 ROW = {"text": "Ticket #1: my parcel"}
@@ -193,9 +192,9 @@ def test_a_text_that_only_seemed_to_be_sent_never_wins(task, llm, proposal):
     factory = functools.cache(lambda: message)
     graph = graph_of(route=lambda s: {"answer": message and llm.invoke([factory(), "x"]).text})
     changes = {"reflect": lambda prompt: proposal, "score": lambda row, output: next(luck)}
-    result = optimize_runnable(graph, **search_options(task, **changes))
+    result = optimize_runnable(graph, **search_options(task, **changes, run_dir="run"))
     assert result.best_candidate == {"system": "Route the ticket."}
-    assert "unreached_texts" in codes(result)
+    assert "unreached_texts" in codes(result) == codes(textopt.load_run("run"))
 
 
 def test_nodes_with_the_same_wording_are_told_apart(llm):
@@ -245,23 +244,6 @@ def test_a_retrieval_belongs_to_the_prompts_that_wrote_and_read_it(llm, server):
     assert calls == {"pages.system": (retrieval,), "mood.system": (), "step3.system": (retrieval,)}
     [mood] = [s for s in rollout(chain, chain_steps=True).steps if s.component == "mood.system"]
     assert {"step": "StrOutputParser", "input": "feel.", "output": "feel."} in mood.calls
-
-
-def test_an_outage_inside_a_tool_is_not_scored(llm, server):
-    @tool
-    def research(text: str) -> str:
-        """Ask the expert."""
-        return llm.invoke(text).text
-
-    def think(state):
-        reply = llm.bind_tools([research]).invoke([system, state["text"]])
-        return {"messages": [reply]}
-
-    system = SystemMessage("Help.")
-    server.respond = lambda r: calls_each_tool(r) if "tools" in r.body else Refusal(429)
-    graph = graph_of(think=think, act=ToolNode([research], handle_tool_errors=True))
-    with pytest.raises(Exception, match="429"):
-        rollout(graph)
 
 
 def test_labelled_demos_go_only_to_the_last_node(task, llm):

@@ -177,6 +177,11 @@ class Journal:
         self._execute(f"REPLACE INTO facts VALUES {', '.join(['(?, ?)'] * len(facts))}", values)
         self.facts.update(facts)
 
+    def put_bulk(self, name: str, value: str) -> None:
+        """Store a fact, given as JSON, that is too large to keep in `facts` as well."""
+        self._execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+        self.facts.pop(name, None)
+
     def put_candidate(self, digest: str, texts: str) -> None:
         self._execute("INSERT OR IGNORE INTO candidates VALUES (?, ?)", (digest, texts))
 
@@ -232,6 +237,12 @@ def read_facts(folder: Path | None) -> dict[str, Json]:
     """The facts of a stored run, which may be going on. Empty if there is none."""
     with _reading(folder) as db:
         return _facts(db) if db else {}
+
+
+def read_texts(folder: Path) -> dict[str, Json]:
+    """The texts of each candidate, by digest."""
+    with _reading(folder) as db:
+        return _pairs(db, "candidates") if db else {}
 
 
 def read_totals(folder: Path) -> Totals:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from textopt_core.protocols.errors import SetupError
 
@@ -14,7 +15,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Outline:
-    """The shape of a task, known before any spend."""
+    """The shape of a task, known before any spend.
+
+    Attributes:
+        training_rows: How many there are, after any automatic split.
+        validation_rows: The same, and so the rollouts that one sweep takes.
+        instructions: The components that may be rewritten.
+        demo_components: The components that may be filled with examples.
+        can_reflect: There is a reflection model, or an adapter that proposes texts itself.
+    """
 
     training_rows: int
     validation_rows: int
@@ -51,7 +60,13 @@ class Optimizer(ABC):
 
     Its attributes are its settings, and are part of the run's fingerprint. It keeps no state
     between runs, and draws all its randomness from `search.rng`.
+
+    Attributes:
+        caps: The settings that only say when to stop. Like a budget, they may change on a resume.
+            Each needs a default in the class.
     """
+
+    caps: ClassVar[Collection[str]] = ()
 
     @abstractmethod
     async def search(self, search: Search) -> str | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from textopt_core.protocols.plain import Json, Plain
 from textopt_core.protocols.records import Outcome, Split, Step
+from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.score import Score
 from textopt_core.protocols.templates import lost_tags, placeholders
@@ -37,6 +38,7 @@ class Component:
     frozen: bool = False
 
     def objection(self, text: str) -> str | None:
+        """Why `text` cannot replace this component, or None if it can."""
         return self.check(text) if self.check else lost_tags(self.variables, text)
 
 
@@ -64,7 +66,8 @@ class RolloutContext(Protocol):
     candidate_id: int
 
     @property
-    def metadata(self) -> dict[str, str | int]: ...
+    def metadata(self) -> dict[str, str | int]:
+        """The four attributes, under names that start with `textopt_`."""
 
     async def grade(self, metric: Callable[..., Awaitable[Any]], *args: Any) -> Score:
         """Call the metric. If its model is down, only the metric is retried, not the system."""
@@ -127,6 +130,10 @@ class Adapter(ABC):
         record["Score"] = outcome.score
         record["Feedback"] = outcome.feedback
         return {name: value for name, value in record.items() if value is not None}
+
+    def warnings(self) -> Iterable[RunWarning]:
+        """What the rollouts in this process have shown that belongs on the result."""
+        return ()
 
     async def aclose(self) -> None:  # noqa: B027
         """Release what the rollouts of a run opened. The adapter may be used again afterwards."""

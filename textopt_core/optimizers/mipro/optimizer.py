@@ -11,7 +11,8 @@ from textopt_core.engine.scale import Mark, mean_score
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.mipro.menus import TIPS, Menus
 from textopt_core.optimizers.mipro.surrogate import Surrogate
-from textopt_core.optimizers.settings import fitted, require_list, unbeatable
+from textopt_core.optimizers.settings import fitted, require_list, require_values
+from textopt_core.optimizers.stopping import unbeatable
 from textopt_core.protocols.demos import parse_demos
 from textopt_core.protocols.errors import SetupError, require_at_least
 from textopt_core.protocols.plain import Json
@@ -59,7 +60,10 @@ class MiproOptimizer(Optimizer):
     startup_trials: int = 10
     max_trials: int | None = None
 
+    caps = ("max_trials",)
+
     def __post_init__(self) -> None:
+        require_values(self)
         require_at_least(
             0,
             instructions_per_component=self.instructions_per_component,
@@ -146,9 +150,7 @@ class _Trials:
     async def _try_combinations(self, size: int) -> str | None:
         settings, search = self._settings, self._search
         last_paid = 0
-        # Not `next_step`: its signs of a stuck search are about proposals, and those are over.
-        while search.affords(size + len(search.validation)):
-            search.iteration += 1
+        while search.next_step(size + len(search.validation), proposes=False):
             used = search.rollouts_used
             await self._trial(size)
             if search.iteration % settings.full_eval_interval == 0:
@@ -168,6 +170,7 @@ class _Trials:
         texts = {name: self._menus.options[name][place] for name, place in choices.items()}
         candidate = search.find(search.seed, texts) or search.derive([search.seed], texts, "trial")
         assert candidate, "each text on a menu has passed the checks"
+        search.note(candidate, choices=choices)
         outcomes = await search.evaluate(candidate, search.rng.sample(search.validation, size))
         self._surrogate.tell(search.scale.mean_worth(outcomes))
         self._latest[candidate] = {
