@@ -145,6 +145,7 @@ def _rehearse(
         guidance=task.guidance,
         prompt_builder=task.prompt_builder,
         instance_id=task.instance_id,
+        group_by=id,  # the plan has looked for near-duplicates already
         seed=task.seed,
         run_dir=None,
         progress=False,

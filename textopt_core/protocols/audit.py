@@ -50,17 +50,17 @@ class Audit(Report):
         """Whether nothing was found. That is no proof: the audit only compares words."""
         return not self.findings
 
-    def facts(self) -> Iterator[str]:
-        """The lines that the audit adds to a summary."""
+    def facts(self) -> Iterator[tuple[str, str]]:
+        """The named lines that the audit adds to a summary."""
         before = "" if self.seed_tokens is None else f"{self.seed_tokens:,} -> "
         cost = self.added_cost_usd
         dollars = f", {1000 * cost:+.4f} dollars a thousand calls" if cost else ""
-        yield fact("Length", f"about {before}{self.tokens:,} tokens{dollars}")
-        yield from (fact("Audit", finding) for finding in self.findings)
+        yield "Length", f"about {before}{self.tokens:,} tokens{dollars}"
+        yield from (("Audit", str(finding)) for finding in self.findings)
 
     def _lines(self) -> Iterator[str]:
         yield "The audit found nothing." if self.ok else "Read the text before you ship it."
-        yield from self.facts()
+        yield from (fact(name, text) for name, text in self.facts())
 
     @classmethod
     def from_json(cls, data: Json) -> Self:

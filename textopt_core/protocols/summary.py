@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from textopt_core.protocols.usage import Usage
@@ -63,21 +63,7 @@ def diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
 
 def summarize(result: Result) -> str:
     """The verdict, the numbers behind it, the audit, the warnings and the diff."""
-    seed, best = result.candidates[0], result.candidates[result.best_id]
-    facts = {}
-    if result.test_gain is not None:
-        scores = _change(result, number(result.test_seed_score), number(result.test_score))
-        facts["Held out"] = f"{scores} on {result.test_gain.rows} test rows"
-    facts["Fitted"] = (
-        f"{_change(result, _covered(seed), _covered(best))} on "
-        f"{result.split_sizes['validation']} validation rows"
-    )
-    facts["Spent"] = _spend(result)
-    facts["Stopped"] = stopped(result.stop_reason)
-    if result.run_dir:
-        facts["Stored in"] = str(result.run_dir)
-    lines = [_verdict(result), *(fact(name, text) for name, text in facts.items())]
-    lines += result.audit.facts() if result.audit else ()
+    lines = [verdict(result), *(fact(name, text) for name, text in facts(result))]
     lines += [fact("Note", warning.message) for warning in result.warnings]
     if changes := result.diff().split("\n") if result.best_id else []:
         lines += ["", *changes[:_MAX_DIFF_LINES]]
@@ -86,11 +72,28 @@ def summarize(result: Result) -> str:
     return "\n".join(lines)
 
 
+def facts(result: Result) -> Iterator[tuple[str, str]]:
+    """The named lines under the verdict."""
+    seed, best = result.candidates[0], result.candidates[result.best_id]
+    if result.test_gain is not None:
+        scores = _change(result, number(result.test_seed_score), number(result.test_score))
+        yield "Held out", f"{scores} on {result.test_gain.rows} test rows"
+    scores = _change(result, _covered(seed), _covered(best))
+    yield "Fitted", f"{scores} on {result.split_sizes['validation']} validation rows"
+    yield "Spent", _spend(result)
+    yield "Stopped", stopped(result.stop_reason)
+    if result.run_dir:
+        yield "Stored in", str(result.run_dir)
+    if result.audit:
+        yield from result.audit.facts()
+
+
 def stopped(reason: str) -> str:
     return _STOPS.get(reason, reason.replace("_", " "))
 
 
-def _verdict(result: Result) -> str:
+def verdict(result: Result) -> str:
+    """The summary's first line, which claims no more than the test rows show."""
     gain = result.test_gain
     if result.best_id == 0:
         return "Nothing beat the seed, so it comes back unchanged."

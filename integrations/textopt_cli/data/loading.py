@@ -111,17 +111,24 @@ def _usable(
             message = f"{file}: {len(places):,} row(s) {fault} and were {fate}: {shown}."
             warnings.warn(message, DataWarning, stacklevel=4)
 
-    faults: dict[str, Callable[[list[str]], bool]] = {
-        f"have no {expected!r}": lambda filled: expected not in filled,
-        f"have nothing but {expected!r}": lambda filled: filled == [expected],
-    }
-    for fault, has_it in faults.items() if expected else ():
-        report([at for at, row in found if has_it(_filled(row))], fault, "left out")
-        found = [(at, row) for at, row in found if not has_it(_filled(row))]
+    if expected:
+        faults: dict[str, Callable[[dict[str, Any]], bool]] = {
+            f"have no {expected!r}": lambda row: not _is_filled(row.get(expected)),
+            f"have nothing but {expected!r}": lambda row: not _has_more(row, expected),
+        }
+        for fault, has_it in faults.items():
+            if places := [at for at, row in found if has_it(row)]:
+                report(places, fault, "left out")
+                found = [(at, row) for at, row in found if not has_it(row)]
     for name in columns:
-        report([at for at, row in found if name not in _filled(row)], f"have no {name!r}", "kept")
+        places = [at for at, row in found if not _is_filled(row.get(name))]
+        report(places, f"have no {name!r}", "kept")
     return found
 
 
-def _filled(row: dict[str, Any]) -> list[str]:
-    return [k for k, v in row.items() if v is not None and (not isinstance(v, str) or v.strip())]
+def _has_more(row: dict[str, Any], than: str) -> bool:
+    return any(name != than and _is_filled(value) for name, value in row.items())
+
+
+def _is_filled(value: Any) -> bool:
+    return bool(value.strip()) if isinstance(value, str) else value is not None

@@ -17,8 +17,7 @@ from textopt_core.api.replay import read_run
 from textopt_core.engine.journal import read_totals
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plain import as_text
-from textopt_core.protocols.result import Result
-from textopt_core.protocols.summary import number
+from textopt_core.protocols.summary import facts, number, printable, verdict
 
 _NAME = "report.html"
 _SIGNATURE = b'<meta name="generator" content="textopt">'
@@ -73,15 +72,14 @@ def _render(folder: Path) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {"as_text": as_text, "count": "{:,}".format, "score": number}
-    verdict, facts = _summary(result)
     unfinished = result.stop_reason == "unfinished"
     return environment.get_template("report.html.jinja").render(
         name=folder.name,
         result=result,
         unfinished=unfinished,
-        verdict=verdict,
+        verdict=printable(verdict(result)),
         warnings=[w for w in result.warnings if not (unfinished and w.code in _ENDINGS)],
-        facts=facts,
+        facts=[(name, printable(text)) for name, text in facts(replace(result, run_dir=None))],
         diffs=diff_texts(result.seed_candidate, result.best_candidate, context=4),
         chart=chart(run, totals),
         lineage=lineage(run, matrix),
@@ -91,10 +89,3 @@ def _render(folder: Path) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-def _summary(result: Result) -> tuple[str, list[tuple[str, str]]]:
-    """The verdict and the named facts of the printed summary, so that the two never disagree."""
-    printed = repr(replace(result, warnings=[], run_dir=None))
-    verdict, *lines = printed.partition("\n\n")[0].split("\n")
-    return verdict, [(line[:12].strip(), line[12:].strip()) for line in lines]
