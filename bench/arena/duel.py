@@ -11,6 +11,7 @@ mark over textopt's. Cost counts one reflection as 20 rollouts.
 from __future__ import annotations
 
 import argparse
+import asyncio
 import hashlib
 import inspect
 import json
@@ -24,6 +25,8 @@ from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 from worlds import FAMILIES, Spec, World
+
+import textopt_core as textopt
 
 CACHE = Path(tempfile.gettempdir()) / "textopt-arena-peers"
 REFLECTION_COST = 20
@@ -76,30 +79,36 @@ class Outcome:
         return 10 * getattr(curve[-1], axis)
 
 
-def textopt_default(world: World, budget: int) -> dict[str, str]:
-    import textopt_core as textopt
+def textopt_options(
+    world: World, budget: int, rollout_seconds: float = 0, reflection_seconds: float = 0
+) -> dict[str, Any]:
+    async def after(seconds: float, value: Any) -> Any:
+        return await asyncio.sleep(seconds, value) if seconds else value
 
     async def run(candidate: dict[str, str], datum: dict[str, str]) -> tuple[str, float, str]:
-        return world.rollout(candidate, datum)
+        return await after(rollout_seconds, world.rollout(candidate, datum))
 
     async def score(datum: dict[str, str], output: tuple[str, float, str]) -> textopt.Score:
         return textopt.Score(output[1], feedback=output[2])
 
     async def reflect(prompt: str) -> str:
-        return world.reflect(prompt)
+        return await after(reflection_seconds, world.reflect(prompt))
 
-    result = textopt.optimize(
-        seed_candidate=world.seed_candidate,
-        adapter=textopt.FunctionAdapter(run=run, score=score),
-        training_set=world.train,
-        validation_set=world.validation,
-        reflect=reflect,
-        max_metric_calls=budget,
-        seed=world.seed,
-        run_dir=None,
-        progress=False,
-    )
-    return dict(result.best_candidate)
+    return {
+        "seed_candidate": world.seed_candidate,
+        "adapter": textopt.FunctionAdapter(run=run, score=score),
+        "training_set": world.train,
+        "validation_set": world.validation,
+        "reflect": reflect,
+        "max_metric_calls": budget,
+        "seed": world.seed,
+        "run_dir": None,
+        "progress": False,
+    }
+
+
+def textopt_default(world: World, budget: int) -> dict[str, str]:
+    return textopt.optimize(**textopt_options(world, budget)).best_candidate
 
 
 class GepaAdapter:

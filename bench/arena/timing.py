@@ -23,7 +23,7 @@ from statistics import fmean, geometric_mean
 from typing import Any
 
 import gepa
-from duel import CACHE, GREEDY, LADDER, PEERS, GepaAdapter, parse_with_seeds
+from duel import CACHE, GREEDY, LADDER, PEERS, GepaAdapter, parse_with_seeds, textopt_options
 from gepa.strategies.proposal_sampling import IndependentSampling, SameParentSampling
 from gepa.strategies.proposal_selection import AllImprovements, BestImprovement
 from worlds import FAMILIES, Spec, World
@@ -60,31 +60,9 @@ class SkippingLoop(asyncio.SelectorEventLoop):
 
 
 def our_point(world: World, budget: int) -> tuple[float, float]:
-    async def run(candidate: dict[str, str], datum: dict[str, str]) -> Any:
-        return await asyncio.sleep(ROLLOUT, world.rollout(candidate, datum))
-
-    async def score(datum: dict[str, str], output: Any) -> textopt.Score:
-        return textopt.Score(output[1], feedback=output[2])
-
-    async def reflect(prompt: str) -> str:
-        return await asyncio.sleep(REFLECTION, world.reflect(prompt))
-
-    loop = SkippingLoop()
+    options, loop = textopt_options(world, budget, ROLLOUT, REFLECTION), SkippingLoop()
     started = loop.time()
-    result = loop.run_until_complete(
-        textopt.aoptimize(
-            seed_candidate=world.seed_candidate,
-            adapter=textopt.FunctionAdapter(run=run, score=score),
-            training_set=world.train,
-            validation_set=world.validation,
-            reflect=reflect,
-            max_metric_calls=budget,
-            concurrency=IN_FLIGHT,
-            seed=world.seed,
-            run_dir=None,
-            progress=False,
-        )
-    )
+    result = loop.run_until_complete(textopt.aoptimize(**options, concurrency=IN_FLIGHT))
     seconds = loop.time() - started
     loop.close()
     return seconds, world.true_score(result.best_candidate)

@@ -89,7 +89,7 @@ _DATA = [
     option("--expected", "COLUMN", "Holds the reference answer."),
     option("--input", "COLUMN", "An input, or VARIABLE=COLUMN. Repeatable.", multiple=True),
     option("--group-by", "COLUMN", "Rows that share it stay in one split."),
-    option("--sheet", "NAME", "The sheet of a workbook."),
+    option("--sheet", "NAME", "The sheet of --data, if it is a workbook."),
     option("--encoding", "NAME", "That of the data, if not UTF-8.", default="utf-8"),
     option("--seed", "N", "Seeds the split and the search.", default=0),
 ]
