@@ -36,6 +36,16 @@ def test_a_budget_under_two_sweeps_is_refused_with_the_least():
         ({"optimizer": textopt.GepaOptimizer}, "must be an instance"),
         ({"optimizer": textopt.GepaOptimizer(minibatch_size=99)}, "more than the 32 training"),
         ({"score_range": (1, 0)}, "lowest, highest"),
+        ({"score_range": 5}, "lowest, highest"),
+        ({"score_range": ("0", "1")}, "lowest, highest"),
+        ({"reporter_timeout": None}, "reporter_timeout must be a number"),
+        ({"concurrency": None}, "concurrency must be a whole number, not None"),
+        ({"guidance": ["Be brief."]}, "guidance must be text"),
+        ({"prompt_builder": "Improve {text}"}, "prompt_builder must be a function"),
+        ({"gold_output": "answer"}, "gold_output must be a function"),
+        ({"group_by": ["text"]}, "group_by must be a field's name or a function"),
+        ({"prices": None}, "prices must be"),
+        ({"frozen": None}, "frozen must be"),
         ({"score": lambda output: 1}, r"called as score\(datum, output\)"),
         ({"seed_candidate": {"system": "x", "demos": "Q: a"}}, "Demo component 'demos': Line 1"),
     ],
@@ -52,6 +62,47 @@ def test_a_dollar_cap_is_refused_for_a_function_that_reports_nothing(task, which
     with pytest.raises(textopt.SetupError, match=r"cannot be enforced.*record_usage"):
         run(task, max_cost_usd=1, **{which: lambda *args: "text"})
     assert not task.rollouts
+
+
+def test_other_caps_do_not_excuse_a_dollar_cap_and_one_refusal_names_all_that_is_missing(task):
+    bare = {"run": lambda candidate, datum: "billing", "reflect": lambda prompt: "Text."}
+    with pytest.raises(textopt.SetupError, match="the system and the reflection model"):
+        run(task, max_metric_calls=300, max_cost_usd=5.0, max_seconds=600, **bare)
+
+
+def test_a_dollar_cap_is_refused_for_a_proposer_that_reports_nothing(task):
+    adapter = textopt.FunctionAdapter(task.run, task.score)
+    adapter.propose = lambda request: "Text."
+    with pytest.raises(textopt.SetupError, match="price of the adapter's propose is unknown"):
+        run(task, adapter=adapter, max_cost_usd=1)
+
+
+@pytest.mark.parametrize(("which", "most"), [("run", 32 + 16), ("reflect", 1)])
+def test_a_declared_model_whose_usage_is_never_recorded_ends_a_capped_run(task, which, most):
+    calls = []
+
+    @textopt.calls_model("paid")
+    async def forgetful(*args):
+        calls.append(args)
+        return f"Try {len(calls)}."
+
+    options = {which: forgetful, "prices": {"paid": textopt.Price(1, 1)}}
+    with pytest.raises(textopt.RunError, match=r"'paid' reports no usage.*record_usage"):
+        run(task, max_cost_usd=5, **options)
+    assert len(calls) <= most
+    assert run(task, max_metric_calls=60, **options).seed_score is not None
+
+
+def test_a_run_that_is_capped_by_dollars_alone_ends_though_its_models_are_free(task):
+    texts = (f"Try {number}." for number in range(300))
+
+    @textopt.calls_model("local")
+    async def free(*args):
+        textopt.record_usage("local", 10, 10)
+        return next(texts) if len(args) == 1 else "billing"
+
+    caps = {"max_metric_calls": None, "max_cost_usd": 5, "prices": {"local": textopt.Price(0, 0)}}
+    assert run(task, run=free, reflect=free, **caps).stop_reason == "nothing_charged"
 
 
 def test_an_unknown_price_is_refused_until_it_is_given(task):

@@ -184,3 +184,21 @@ def test_no_credential_reaches_a_file_an_event_or_a_prompt(task, tmp_path, monke
     shown = "".join(map(str, [files, events, task.prompts, caught.value, caught.value.result]))
     assert "[redacted]" in files
     assert not any(secret in shown for secret in secrets)
+
+
+def test_a_credential_in_the_guidance_is_not_stored(task, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", secret := "plain0value0in0the0environment")
+    run(task, guidance=f"The tool's key is {secret}.", run_dir=tmp_path, max_metric_calls=60)
+    assert not any(secret.encode() in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_a_components_name_is_no_credential(task, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMPT_KEY", "system_prompt")
+    result = run(
+        task,
+        seed_candidate={"system_prompt": "Route the ticket."},
+        demo_components=None,
+        run=lambda texts, row: task.answer(texts["system_prompt"], {}, row["text"]),
+        run_dir=tmp_path,
+    )
+    assert result.test_gain > 0 and textopt.load_run(tmp_path) == result

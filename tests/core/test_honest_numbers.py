@@ -186,3 +186,25 @@ def test_the_summary_shows_the_gain_and_the_diff_as_text(task):
     assert "\x1b" not in str(result)
     assert "&lt;script&gt;" in result._repr_html_()
     assert pickle.loads(pickle.dumps(result)) == copy.deepcopy(result) == result
+
+
+def test_a_system_that_is_right_or_raises_is_not_taken_for_one_without_signal(task):
+    async def strict(candidate, datum):
+        if (output := await task.run(candidate, datum)) == "unknown":
+            raise ValueError("no such queue")
+        return output
+
+    texts = iter([*(f"Try {n}." for n in range(10)), "Send refund tickets to billing."])
+    optimizer = textopt.GepaOptimizer(minibatch_size=16, max_iterations=11)
+    result = run(task, run=strict, reflect=lambda prompt: next(texts), optimizer=optimizer)
+    assert "refund" in result.best_candidate["system"]
+    assert "seed_score_saturated" not in codes(result)
+
+
+@pytest.mark.parametrize("validation", [{}, {"validation_set": "reuse_training"}])
+def test_near_duplicates_in_a_test_set_added_on_resume_are_reported(task, tmp_path, validation):
+    options = {"run_dir": tmp_path, "max_metric_calls": 80, **validation}
+    near = {**task.training_set[1], "text": task.training_set[1]["text"].lower()}
+    run(task, test_set=None, **options)
+    assert "near_duplicates" not in codes(run(task, **options))
+    assert "near_duplicates" in codes(run(task, test_set=[*task.test_set, near], **options))

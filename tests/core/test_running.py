@@ -133,3 +133,18 @@ def test_a_missing_extra_gives_the_command_that_installs_it(module, code, extra)
     command = [sys.executable, "-c", f"import sys; sys.modules[{module!r}] = None; {code}"]
     failure = subprocess.run(command, capture_output=True, text=True).stderr
     assert f'pip install "textopt[{extra}]"' in failure
+
+
+def test_reporters_may_be_given_by_a_generator(task):
+    seen = []
+    run(task, reporters=(each for each in [seen.append]), max_metric_calls=40)
+    assert isinstance(seen[-1], events.RunFinished)
+
+
+def test_an_adapter_that_fails_to_close_does_not_cost_the_result(task):
+    class Leaky(textopt.FunctionAdapter):
+        async def aclose(self):
+            raise OSError("already closed")
+
+    result = run(task, adapter=Leaky(task.run, task.score))
+    assert result.test_gain > 0 and codes(result) == ["adapter_not_closed"]

@@ -189,3 +189,28 @@ def test_the_metric_sees_the_live_output_and_the_journal_a_capped_one(task, tmp_
     db.close()
     assert len(body) < 21_000
     assert json.loads(body)["output"]["odd"]["1"] == "nan"
+
+
+def test_an_optimizers_cap_may_change_on_resume_though_its_class_has_no_default(task, tmp_path):
+    class Counting(textopt.Optimizer):
+        caps = ("rows",)
+
+        def __init__(self, rows):
+            self.rows = rows
+
+        async def search(self, search):
+            await search.evaluate(search.seed, search.training[: self.rows])
+
+    run(task, optimizer=Counting(2), run_dir=tmp_path)
+    assert run(task, optimizer=Counting(5), run_dir=tmp_path).metric_calls == 16 + 5
+
+
+def test_an_adapters_warning_outlives_the_process_that_saw_its_cause(task, tmp_path):
+    class Watchful(textopt.FunctionAdapter):
+        def warnings(self):
+            return [textopt.RunWarning("odd", "It was odd.")] if task.rollouts else []
+
+    options = {"adapter": Watchful(task.run, task.score), "run_dir": tmp_path}
+    first = run(task, **options)
+    task.rollouts.clear()
+    assert codes(first) == ["odd"] and run(task, **options) == first

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -14,6 +15,8 @@ import textopt_core as textopt
 from helpers import OPTIMIZERS, run
 from textopt_core import events
 from textopt_core.api.replay import replay_run
+from textopt_core.engine.halt import Halt
+from textopt_core.engine.journal import Journal
 from textopt_core.testing import KeywordTask, ProviderError
 
 HERE = Path(__file__).parent
@@ -106,6 +109,79 @@ def test_a_resume_with_another_reflection_model_keeps_the_earlier_winner(task, t
     second = run(task, reflect=worse, **options)
     assert second.best_score >= first.best_score > first.seed_score
     assert second.metric_calls <= 150
+
+
+class Given(textopt.Optimizer):
+    """Validates the one text that the reflection model gives, and then asks it again."""
+
+    async def search(self, search):
+        [text] = await search.ask("A text.")
+        await search.validate(search.derive([search.seed], {"system": str(text)}, "given"))
+        await search.ask("Anything.")
+
+
+def giving(*words, then=lambda: None):
+    """A reflection model of its own for each choice of words."""
+
+    @textopt.calls_model(" ".join(words))
+    async def reflect(prompt):
+        if prompt == "Anything.":
+            then()
+        return "\n".join(f"Send {word} tickets to shipping." for word in words)
+
+    return {"optimizer": Given(), "reflect": reflect}
+
+
+def test_a_kill_after_branching_off_keeps_the_earlier_winner(task, tmp_path, monkeypatch):
+    monkeypatch.setattr("textopt_core.engine.run._SECONDS_BETWEEN_SNAPSHOTS", 0)
+    live, killed = tmp_path / "live", tmp_path / "killed"
+    first = run(task, run_dir=live, **giving("parcel", "courier"))
+    run(task, run_dir=live, **giving("parcel", then=lambda: shutil.copytree(live, killed)))
+    assert run(task, run_dir=killed, **giving("parcel")).best_candidate == first.best_candidate
+
+
+def test_an_earlier_winner_with_a_credential_in_a_seed_text_is_kept(task, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", secret := "plain0value0in0the0environment")
+    task.seed_candidate["tool"] = f"Call it with {secret}."
+    first = run(task, run_dir=tmp_path, **giving("parcel", "courier"))
+    assert run(task, run_dir=tmp_path, **giving("parcel")).best_candidate == first.best_candidate
+
+
+def test_a_resume_that_is_interrupted_at_once_keeps_the_winner(task, tmp_path):
+    first = run(task, run_dir=tmp_path)
+    halt = Halt()
+    halt.interrupt()  # as Ctrl-C does while the rows are still being checked
+    with mock.patch("textopt_core.api.optimize.Halt", return_value=halt):
+        run(task, run_dir=tmp_path)
+    stored = textopt.load_run(tmp_path)
+    assert stored == replace(first, stop_reason="interrupted")
+
+
+def test_a_run_that_is_resumed_after_an_error_is_unfinished_again(task, tmp_path):
+    async def refused(prompt):
+        raise ProviderError(401)
+
+    async def reflect(prompt):
+        seen.append(textopt.load_run(tmp_path).stop_reason)
+        return await task.reflect(prompt)
+
+    seen = []
+    with pytest.raises(textopt.RunError):
+        run(task, reflect=refused, run_dir=tmp_path)
+    run(task, reflect=reflect, run_dir=tmp_path)
+    assert set(seen) == {"unfinished"}
+
+
+@pytest.mark.parametrize("resumes", [False, True])
+def test_a_disk_too_full_for_a_run_to_begin_spoils_nothing(task, tmp_path, resumes):
+    before = resumes and run(task, run_dir=tmp_path, max_metric_calls=100)
+    with (
+        mock.patch.object(Journal, "put", side_effect=textopt.RunError("The disk is full.")),
+        pytest.raises(textopt.TextoptError, match="disk is full"),
+    ):
+        run(task, run_dir=tmp_path)
+    assert not resumes or textopt.load_run(tmp_path) == before
+    assert run(task, run_dir=tmp_path).test_gain > 0
 
 
 def test_a_branch_is_told_what_is_really_left(task, tmp_path):

@@ -45,6 +45,13 @@ class Accounts:
     def seconds_left(self) -> float:
         return (self._budget.max_seconds or math.inf) - self.seconds
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether dollars are the only cap, and no call has cost any."""
+        budget = self._budget
+        has_other_cap = budget.max_metric_calls is not None or self.seconds_left < math.inf
+        return not has_other_cap and not self.used.picodollars
+
     def spend(self) -> Spend:
         totals = self._journal.totals
         return Spend(totals.calls["rollout"], totals.picodollars / PICO, self.seconds)

@@ -20,7 +20,7 @@ def diagnose(search: Search, pool: Pool) -> Iterator[RunWarning]:
     if unused := [name for name in editable if name not in search.reached]:
         names = ", ".join(map(repr, unused))
         yield RunWarning("unused_components", f"No rollout used {names}, so it was not optimized.")
-    if search.effect.is_absent:
+    if search.effect.is_absent and search.best is search.seed:
         message = (
             "No new text changed the score of any row. Check that the system runs with the "
             "candidate's texts, not a copy of the seed, and that the metric reads the output."
@@ -61,12 +61,15 @@ def coverage(marks: Sequence[Marked], who: str, split: str) -> Iterator[RunWarni
 
 
 def _seed_at_an_end(search: Search) -> Iterator[RunWarning]:
-    scores = {mark.score for mark in search.marks(search.seed) if mark.score is not None}
+    marks = search.marks(search.seed)
+    scores = {mark.score for mark in marks if mark.score is not None}
     if len(scores) != 1:
         return
     score, scale = scores.pop(), search.scale
     opening = f"The seed scored {score:g} on every validation row, and no rollout scored"
     if score >= scale.high and (score > 0 or not scale.is_flat):
+        if any(mark.status == "failed" for mark in marks):  # those rows are left to gain
+            return
         advice = "Use harder rows; or, if the scale goes higher, pass score_range."
         yield RunWarning("seed_score_saturated", f"{opening} higher. {advice}")
     elif score <= scale.low:

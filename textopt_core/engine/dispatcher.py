@@ -6,7 +6,7 @@ import asyncio
 import json
 import random
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 
 from textopt_core.engine.accounts import Accounts
@@ -19,11 +19,13 @@ from textopt_core.engine.task import Task
 from textopt_core.engine.throttle import Pace, Slots
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.plain import Json
-from textopt_core.protocols.usage import METER
+from textopt_core.protocols.usage import METER, models_of
 
 MAX_ATTEMPTS = 5
 FIRST_BACK_OFF = 0.25
 _LONGEST_RETRY_AFTER = 300
+# A system need not call its model on every row.
+_MOST_ROLLOUTS_UNCHARGED = 32
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -69,16 +71,17 @@ class Dispatcher:
         self._lost: dict[Kind, dict[str, int]] = {"rollout": {}, "test": {}, "reflection": {}}
         self._late: deque[Meter] = deque()
         self._last_error: dict[Kind, BaseException] = {}
+        self._uncharged: Counter[Kind] = Counter()
         self._patience = 0
 
     def remaining(self) -> tuple[int, str]:
-        self._halt.check()
+        self._check_halt()
         return self.accounts.reading(len(self._lost["rollout"]))
 
     async def run(self, calls: Sequence[Call]) -> list[Json]:
         """The result of each call, from the journal where it has one. All are of one kind."""
         async with self._turn:
-            self._halt.check()
+            self._check_halt()
             bodies: dict[str, Json] = {}
             fresh: dict[str, Call] = {}
             for call in calls:
@@ -113,6 +116,11 @@ class Dispatcher:
         await self._back_off(call, error)
         self._begin_attempt(call)
         self.journal.commit(call.kind, None, None, FREE)
+
+    def _check_halt(self) -> None:
+        """A replay is free, and stopping within it would give less than the folder holds."""
+        if not self.accounts.replaying:
+            self._halt.check()
 
     async def _pay(self, calls: list[Call], bodies: dict[str, Json]) -> None:
         kind, concurrency = calls[0].kind, self._task.concurrency
@@ -221,11 +229,25 @@ class Dispatcher:
         for kind in self._lost if call.kind == "test" else [call.kind]:
             self._keep_losses(kind)
         call.committed(body)
-        if self._task.max_cost_usd and (unpriced := self._pricing.unpriced):
+        if self._task.max_cost_usd:
+            self._require_a_price(call.kind, body)
+        return body
+
+    def _require_a_price(self, kind: Kind, body: Json) -> None:
+        """End a run whose dollars turn out not to be counted."""
+        if unpriced := self._pricing.unpriced:
             if unpriced.input_tokens or unpriced.output_tokens:
                 raise RunError(Pricing.refusal(unpriced.model))
-            raise RunError(f"max_cost_usd cannot be enforced: {unpriced.model!r} reports no usage.")
-        return body
+            raise RunError(Pricing.silence(unpriced.model))
+        if self.journal.totals.charges[kind].model_calls or body.get("status") == "failed":
+            return
+        self._uncharged[kind] += 1
+        if kind == "reflection":
+            models, most = models_of(self._task.writer), 1
+        else:
+            models, most = self._task.adapter.models, _MOST_ROLLOUTS_UNCHARGED
+        if models and self._uncharged[kind] >= most:
+            raise RunError(Pricing.silence(models[0].name))
 
     def _lose(self, call: Call, charge: Charge, error: Exception) -> Json:
         self._lost[call.kind][call.key] = self._store(call, charge)

@@ -82,7 +82,7 @@ class AdapterHost:
             adapter.components(self._seed)  # some adapters find their models here
         except Exception as error:
             return Redactor(()).error(error)
-        self._adapter, self._redactor = adapter, Redactor(adapter.models or ())
+        self._adapter, self._redactor = adapter, Redactor(adapter.models or (), self._seed)
         parts = _identity(adapter)
         if changed := [name for name, part in self._parts.items() if parts[name] != part]:
             return f"it is not like the run's own. What differs: {', '.join(changed)}."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -63,10 +62,9 @@ class Optimizer(ABC):
 
     Attributes:
         caps: The settings that only say when to stop. Like a budget, they may change on a resume.
-            Each needs a default in the class.
     """
 
-    caps: ClassVar[Collection[str]] = ()
+    caps: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     async def search(self, search: Search) -> str | None:

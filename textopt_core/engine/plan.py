@@ -39,7 +39,10 @@ def make_plan(task: Task, stored: Mapping[str, Json]) -> Plan:
     given = read_rows(task)
     fingerprint = _fingerprint(task, given)
     check_same_task(fingerprint, stored)
-    splits = restore_splits(given, stored["splits"]) if stored else make_splits(task, given)
+    if "splits" in stored:
+        splits = restore_splits(task, given, stored["splits"])
+    else:
+        splits = make_splits(task, given)
     groups_of(task, splits.test)  # a test row that has no group shows before any spend
     editable = {name: each for name, each in components.items() if not each.frozen}
     if not editable:
@@ -86,7 +89,7 @@ def describe(setting: Any) -> Json:
         names = getattr(setting, "__dataclass_fields__", None) or vars(setting)
         public = {name: getattr(setting, name) for name in names if not name.startswith("_")}
         if isinstance(setting, Optimizer):  # another cap is no other task
-            public |= {name: getattr(type(setting), name) for name in setting.caps}
+            public |= {name: getattr(type(setting), name, None) for name in setting.caps}
         return [type(setting).__name__, describe(public)]
     return name_of(setting) if callable(setting) else Plain()(setting)
 
@@ -115,20 +118,24 @@ def system_fingerprint(task: Task) -> dict[str, str]:
 
 
 def check_dollars_can_be_counted(task: Task) -> None:
+    """Refuse a dollar cap that could not be enforced, whatever other caps there are."""
     if task.max_cost_usd is None:
         return
     spenders = {"the system": task.adapter.models}
     if task.reflect is not None:
         spenders[f"the reflection model {name_of(task.reflect)!r}"] = models_of(task.reflect)
+    if task.adapter.propose is not None:
+        spenders["the adapter's propose"] = models_of(task.adapter.propose)
+    if unknown := [spender for spender, models in spenders.items() if models is None]:
+        raise SetupError(
+            f"max_cost_usd cannot be enforced: the price of {' and '.join(unknown)} is unknown. "
+            'Mark each function that calls a model with @textopt.calls_model("name"), call '
+            "textopt.record_usage(...) in it and, for a model with no public price, pass prices=. "
+            "Mark one that is free with @textopt.calls_model(). Or leave out max_cost_usd, and cap "
+            "max_metric_calls."
+        )
     pricing = Pricing(task.prices)
-    for spender, models in spenders.items():
-        if models is None:
-            raise SetupError(
-                f"max_cost_usd cannot be enforced: the price of {spender} is unknown, because it "
-                'does not report its usage. Mark its function with @textopt.calls_model("name"), '
-                "call textopt.record_usage(...) in it and, for a model with no public price, pass "
-                "prices=. Or cap max_metric_calls instead."
-            )
-        for model in models:
+    for models in spenders.values():
+        for model in models or ():
             if not pricing.knows(model):
                 raise SetupError(Pricing.refusal(model.name))

@@ -91,6 +91,13 @@ class Pricing:
             f"dollars a million tokens: prices={{{model!r}: textopt.Price(input=..., output=...)}}."
         )
 
+    @staticmethod
+    def silence(model: str) -> str:
+        return (
+            f"max_cost_usd cannot be enforced: {model!r} reports no usage. Turn usage on in its "
+            "client; in your own function, call textopt.record_usage(...) with its tokens."
+        )
+
     def _dollars(self, call: ModelCall) -> float | None:
         price = self._prices.get(call.model) or self._prices.get(call.model.partition("/")[2])
         counted = call.input_tokens or call.output_tokens

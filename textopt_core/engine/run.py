@@ -10,11 +10,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from textopt_core.engine.carried import adapter_warnings, keep_winner, recall_winners
 from textopt_core.engine.diagnosis import diagnose
 from textopt_core.engine.folder import named_folder
 from textopt_core.engine.halt import Halt, SearchStopped
 from textopt_core.engine.held_out import HeldOut, score_held_out
-from textopt_core.engine.journal import Totals, read_facts, rollout_key
+from textopt_core.engine.journal import Totals, read_facts
 from textopt_core.engine.plan import describe, make_plan
 from textopt_core.engine.pool import Pool
 from textopt_core.engine.pricing import PICO
@@ -29,9 +30,8 @@ from textopt_core.measurement.audit import audit_texts
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.events import RunFinished, RunStarted
-from textopt_core.protocols.plain import digest
 from textopt_core.protocols.records import Candidate
-from textopt_core.protocols.result import Result
+from textopt_core.protocols.result import Result, RunWarning
 
 _SECONDS_BETWEEN_SNAPSHOTS = 1.0
 
@@ -71,6 +71,7 @@ class _Run:
             for name, rows in (("validation", plan.splits.validation), ("test", plan.splits.test))
         }
         self._stop_reason = "unfinished"
+        self._has_begun = False
         self._saved_at = 0.0
         self._next_snapshot: asyncio.TimerHandle | None = None
 
@@ -90,22 +91,23 @@ class _Run:
 
     def _begin(self) -> None:
         plan, journal, task = self._plan, self._journal, self._plan.task
-        if not journal.facts:
+        if "splits" not in journal.facts:
             journal.put(
                 run_id=uuid.uuid4().hex,
                 fingerprint=plan.fingerprint,
                 splits=plan.splits.to_json(),
                 result=json.loads(self._wiring.texts.result_json(self._result())),
             )
-        terms = describe([task.budget, plan.outline, task.max_length, task.guidance])
-        terms += describe([getattr(plan.optimizer, name) for name in plan.optimizer.caps])
+        keep_winner(journal)
+        caps = [getattr(plan.optimizer, name) for name in plan.optimizer.caps]
+        terms = self._wiring.redactor.clean_json(
+            describe([task.budget, plan.outline, task.max_length, task.guidance, *caps])
+        )
         had_its_time = task.max_seconds and journal.facts["result"]["stop_reason"] == "max_seconds"
         if journal.facts.get("terms") != terms or had_its_time:
             journal.forget_readings()  # on new terms the search plans afresh
-            journal.put(terms=terms, result=journal.facts["result"] | {"stop_reason": "unfinished"})
-        if journal.facts["result"]["best_id"]:
-            # Any resume may branch off, as under a newer release, and must not lose its winner.
-            journal.put(earlier_winner=journal.facts["result"]["best_candidate"])
+        journal.put(terms=terms, result=journal.facts["result"] | {"stop_reason": "unfinished"})
+        self._has_begun = True
         unpriced = sum(charge.unpriced for charge in journal.totals.charges.values())
         if task.max_cost_usd and unpriced:
             message = f"max_cost_usd leaves out {unpriced} earlier model call(s) of unknown price."
@@ -133,8 +135,9 @@ class _Run:
         except SearchStopped as stop:
             reason = stop.reason
         finally:
-            self._recall_earlier_winner()
-        if self._plan.splits.test and search.marks(search.seed) and self._halt.cause is None:
+            recall_winners(self._wiring, self._pool, search)
+        may_test = self._halt.cause is None or self._accounts.replaying
+        if self._plan.splits.test and search.marks(search.seed) and may_test:
             self._held_out = await score_held_out(
                 self._plan.splits.test, self._pool, search.scale, self._rollouts, search.iteration
             )
@@ -154,30 +157,21 @@ class _Run:
             raise self._wiring.nothing_scored("The seed", trials)
         await search.validate(search.seed)
 
-    def _recall_earlier_winner(self) -> None:
-        pool, search, texts = self._pool, self._search, self._journal.facts.get("earlier_winner")
-        if not texts or not search.marks(pool.seed):
-            return
-        winner, name = pool.find(texts), digest(texts)
-        keys = (rollout_key(name, row, 0) for row in search.validation)
-        if (winner and search.marks(winner)) or not all(map(self._journal.find, keys)):
-            return
-        if winner := winner or search.derive([pool.seed], texts, "earlier_run"):
-            outcomes = self._rollouts.stored(winner, search.validation)
-            if len(outcomes) == len(search.validation):
-                search.scale.see(outcomes)
-                pool.add_sweep(winner, outcomes)
-                if pool.beats_leader(winner):
-                    pool.lead(winner)
-
     async def _finish(self) -> Result:
         self._wiring.settle()
         result = self._save(replace(self._result(), audit=self._audit()))
         self._reporting.send(RunFinished(result))
-        await self._plan.task.adapter.aclose()
-        if undelivered := await self._reporting.close(self._plan.task.reporter_timeout):
-            result = self._save(replace(result, warnings=result.warnings + undelivered))
-        return result
+        late = await self._close_adapter()
+        late += await self._reporting.close(self._plan.task.reporter_timeout)
+        return self._save(replace(result, warnings=result.warnings + late)) if late else result
+
+    async def _close_adapter(self) -> list[RunWarning]:
+        try:
+            await self._plan.task.adapter.aclose()
+        except Exception as error:  # the result has been paid for
+            message = f"The adapter's aclose raised {self._wiring.redactor.error(error)}"
+            return [RunWarning("adapter_not_closed", message)]
+        return []
 
     def _audit(self) -> Audit | None:
         seed, winner, splits = self._pool.seed, self._pool.leader, self._plan.splits
@@ -215,7 +209,7 @@ class _Run:
         if self._next_snapshot:
             self._next_snapshot.cancel()
             self._next_snapshot = None
-        if self._folder:
+        if self._folder and self._has_begun:  # or an empty result would replace a stored one
             with suppress(RunError):  # the caller still gets the result, and a resume rebuilds it
                 self._journal.put_bulk("result", self._wiring.texts.result_json(result))
         self._saved_at = time.monotonic()
@@ -225,7 +219,7 @@ class _Run:
         pool, splits, held_out = self._pool, self._plan.splits, self._held_out
         diagnosis = () if self._stop_reason == "unfinished" else diagnose(self._search, pool)
         warnings = [*splits.warnings, *diagnosis, *self._search.warnings]
-        warnings += self._plan.task.adapter.warnings()
+        warnings += adapter_warnings(self._wiring)
         return Result(
             best_candidate=dict(pool.leader.texts),
             best_id=pool.leader.id,

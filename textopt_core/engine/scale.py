@@ -33,9 +33,11 @@ class Scale:
     def __init__(self, declared: tuple[float, float] | None) -> None:
         self.low, self.high = declared or (math.inf, -math.inf)
         self._first_two: set[float] = set()
+        self._has_failures = False
 
     def see(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
+            self._has_failures |= outcome.status == "failed"
             if len(self._first_two) < 2 and outcome.score is not None:
                 self._first_two.add(outcome.score)
             if isinstance(outcome.score, bool):
@@ -50,9 +52,10 @@ class Scale:
 
     @property
     def is_stuck(self) -> bool:
-        """Whether all scores are alike and above the floor, where there would be all to gain."""
+        """Whether all rollouts scored alike and above the floor, where there is all to gain."""
         floor = 0 if self.is_flat else self.low
-        return len(self._first_two) == 1 and max(self._first_two) > floor
+        is_alike = len(self._first_two) == 1 and not self._has_failures
+        return is_alike and max(self._first_two) > floor
 
     @property
     def span(self) -> float:

@@ -21,6 +21,7 @@ from textopt_core.protocols.text_model import Reply
 
 _MAX_REFUSED_IN_A_ROW = 12
 _MAX_WITHOUT_SIGNAL = 8
+_MAX_WITHOUT_CHARGE = 200
 
 
 class Search:
@@ -98,11 +99,11 @@ class Search:
         """
         sweep = len(self.validation)
         count = min(
-            max(0, self.remaining() - sweep) // rollouts_each,
+            max(0, self.remaining() - sweep) // max(1, rollouts_each),
             self._accounts.reflections_left(sweep, rollouts_each)[0],
         )
-        has_price = self.task.max_cost_usd or self.task.max_seconds
-        return min(1, count) if has_price and not self.reflections_used else count
+        needs_price = self.task.max_cost_usd or self.task.max_seconds
+        return min(1, count) if needs_price and not self.reflections_used else count
 
     def next_step(self, rollouts: float = 1, *, proposes: bool = True) -> bool:
         """Begin a step that takes this many rollouts, unless the search should end.
@@ -244,6 +245,8 @@ class Search:
             return "no_new_proposals"
         if self.scale.is_stuck and self._pool.admitted >= _MAX_WITHOUT_SIGNAL:
             return "no_signal"
+        if self._accounts.is_endless and self._pool.admitted >= _MAX_WITHOUT_CHARGE:
+            return "nothing_charged"
         return None
 
     async def _draft(self, revisions: list[Revision]) -> list[Draft]:

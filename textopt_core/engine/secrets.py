@@ -19,10 +19,14 @@ _MAX_ERROR = 2_000
 
 
 class Redactor:
-    """Knows the secrets in the environment and those of the run's models."""
+    """Knows the secrets in the environment and those of the run's models.
 
-    def __init__(self, models: Iterable[Model]) -> None:
+    A variable such as `PROMPT_KEY` may name one of the `components`. That is no secret.
+    """
+
+    def __init__(self, models: Iterable[Model], components: Iterable[str] = ()) -> None:
         found = {value for name, value in os.environ.items() if SECRET_SETTING.search(name)}
+        found.difference_update(components)
         found.update(secret for model in models for secret in model.secrets)
         forms = {form for each in found if len(each.strip()) >= 6 for form in _forms(each.strip())}
         self._all = sorted(forms, key=lambda form: (-len(form), form))

@@ -68,7 +68,7 @@ def make_splits(task: Task, given: Splits) -> Splits:
     return splits
 
 
-def restore_splits(given: Splits, stored: Json) -> Splits:
+def restore_splits(task: Task, given: Splits, stored: Json) -> Splits:
     """The splits that a run began with, whatever the budget and the test set are now."""
     rows = {row.id: row for row in given.training + given.validation}
     training, validation = (
@@ -81,6 +81,11 @@ def restore_splits(given: Splits, stored: Json) -> Splits:
         [RunWarning(**warning) for warning in stored["warnings"]],
     )
     splits.test = _without(splits, "test", training + validation)
+    if given.test and [row.id for row in splits.test] != stored["test"]:
+        splits.warnings = [each for each in splits.warnings if each.code != "near_duplicates"]
+        own = splits.validation if given.validation else []  # else they are training rows
+        searched = splits.training if given.validation else distinct(training + validation)
+        _report_near_duplicates(task, Splits(searched, own, splits.test, splits.warnings))
     return splits
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
+from types import NoneType
 from typing import TYPE_CHECKING, Any, Literal
 
 from textopt_core.protocols.adapter import Adapter, Component
@@ -17,6 +19,22 @@ from textopt_core.protocols.usage import Price
 
 if TYPE_CHECKING:
     from textopt_core.engine.optimizer import Optimizer
+
+_ROW_KEY = (str, Callable, NoneType), "a field's name or a function of a row"
+_KINDS: dict[str, tuple[Any, str]] = {
+    "prices": (Mapping, "a dict from a model's name to a textopt.Price"),
+    "concurrency": (int, "a whole number"),
+    "demo_components": ((Collection, NoneType), "a list of names"),
+    "gold_output": ((Callable, NoneType), "a function of a row"),
+    "frozen": (Collection, "a list of names"),
+    "guidance": ((str, NoneType), "text"),
+    "prompt_builder": ((Callable, NoneType), "a function of a ReflectionRequest"),
+    "group_by": _ROW_KEY,
+    "instance_id": _ROW_KEY,
+    "seed": (int, "a whole number"),
+    "run_dir": ((str, os.PathLike, bool, NoneType), "a path or None"),
+    "reporter_timeout": ((int, float), "a number"),
+}
 
 
 @dataclass(kw_only=True)
@@ -70,12 +88,16 @@ class Task:
             raise SetupError(
                 f"executor must be an instance, like RayExecutor(), not {self.executor!r}."
             )
+        for name, (kinds, wanted) in _KINDS.items():
+            if not isinstance(value := getattr(self, name), kinds):
+                raise SetupError(f"{name} must be {wanted}, not {value!r}.")
         self._check_seed()
         self._check_numbers()
         if self.reflect is not None:
             self.reflect = as_text_model(self.reflect)
         if not isinstance(self.reporters, Iterable):
             raise SetupError("reporters takes a list: reporters=[...].")
+        self.reporters = list(self.reporters)
         for reporter in self.reporters:
             if isinstance(reporter, type):
                 raise SetupError(f"Pass an instance of the reporter: {reporter.__name__}(...).")
@@ -87,8 +109,13 @@ class Task:
         return Budget(self.max_metric_calls, self.max_cost_usd, self.max_seconds)
 
     @property
+    def writer(self) -> Any:
+        """What writes new texts, if anything does."""
+        return self.reflect if self.adapter.propose is None else self.adapter.propose
+
+    @property
     def can_reflect(self) -> bool:
-        return self.reflect is not None or self.adapter.propose is not None
+        return self.writer is not None
 
     def length_cap(self, component: str) -> int | None:
         cap = self.max_length
@@ -137,7 +164,7 @@ class Task:
         if all(cap in (None, float("inf")) for cap in vars(self.budget).values()):
             raise SetupError("Give a budget: max_metric_calls, max_cost_usd or max_seconds.")
         require_at_least(0, max_metric_calls=self.max_metric_calls)
-        require_at_least(1, concurrency=self.concurrency or 0)
+        require_at_least(1, concurrency=self.concurrency)
         require_at_least(0.0, reporter_timeout=self.reporter_timeout)
         require_at_least(
             1e-9,
@@ -149,12 +176,16 @@ class Task:
         )
         for name in self.seed_candidate:
             require_at_least(1, max_length=self.length_cap(name))
-        if not isinstance(self.seed, int):
-            raise SetupError(f"seed must be a whole number, not {self.seed!r}.")
-        if (bounds := self.score_range) is not None and not (
-            len(bounds) == 2 and float("-inf") < bounds[0] < bounds[1] < float("inf")
-        ):
+        if (bounds := self.score_range) is not None and not _is_range(bounds):
             raise SetupError(f"score_range must be (lowest, highest), not {bounds!r}.")
         for model, price in self.prices.items():
             if not isinstance(price, Price):
                 raise SetupError(f"prices[{model!r}] must be a textopt.Price(input=, output=).")
+
+
+def _is_range(bounds: Any) -> bool:
+    is_pair = isinstance(bounds, Collection) and len(bounds) == 2
+    if not (is_pair and all(isinstance(each, Real) for each in bounds)):
+        return False
+    low, high = bounds
+    return bool(float("-inf") < low < high < float("inf"))

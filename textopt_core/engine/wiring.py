@@ -44,7 +44,9 @@ class Wiring:
     ) -> None:
         task = plan.task
         self.plan, self.folder, self.journal, self.halt = plan, folder, journal, halt
-        self.redactor = Redactor((task.adapter.models or ()) + (models_of(task.reflect) or ()))
+        declared = task.adapter.models, models_of(task.reflect), models_of(task.adapter.propose)
+        models = [model for each in declared for model in each or ()]
+        self.redactor = Redactor(models, task.seed_candidate)
         progress = [Progress()] if task.progress and watched else []
         self.texts = TextStore(journal, self.redactor)
         is_stored_search = folder and plan.splits.validation  # only such a run can be replayed

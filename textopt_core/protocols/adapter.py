@@ -84,6 +84,7 @@ class Adapter(ABC):
         metric_name: Part of the run's fingerprint.
         score_range: The lowest and highest score that the metric can give, if known.
         propose: If set, writes each revision in place of the reflection model. Sync or async.
+            Under a dollar cap it needs `calls_model`, as a reflection function does.
     """
 
     reader: RowReader = RowReader()
@@ -132,7 +133,10 @@ class Adapter(ABC):
         return {name: value for name, value in record.items() if value is not None}
 
     def warnings(self) -> Iterable[RunWarning]:
-        """What the rollouts in this process have shown that belongs on the result."""
+        """What the rollouts in this process have shown that belongs on the result.
+
+        The run keeps the latest of each code, so a resume that only replays still has them.
+        """
         return ()
 
     async def aclose(self) -> None:  # noqa: B027

@@ -15,7 +15,10 @@ THREADS: ContextVar[Executor | None] = ContextVar("textopt_threads", default=Non
 
 
 def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    """`function` itself if it is async, else a coroutine function that runs it in a thread."""
+    """`function` itself if it is async, else a coroutine function that runs it in a thread.
+
+    One that has `is_instant = True` promises never to wait, and is called on the loop.
+    """
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
     ):

@@ -20,6 +20,7 @@ _STOPS = {
     "no_new_proposals": "nothing new was proposed",
     "no_failures": "no training row fails any more",
     "no_signal": "every rollout got the same score",
+    "nothing_charged": "no call cost anything, so the budget of dollars would never be used",
     "nothing_to_change": "no rollout used a text that may change",
     "finished": "the search had nothing more to try",
     "unfinished": "it has not: the run is still going, or was killed",

@@ -94,7 +94,8 @@ def calls_model(*models: str | Model) -> Callable[[F], F]:
     """Declare the models that a function calls and charges with `record_usage`.
 
     A dollar cap is accepted only if the system and the reflection model are declared. With no
-    arguments, the declaration is that the function costs nothing.
+    arguments, the declaration is that the function costs nothing. An undeclared metric is taken
+    to be free, but what it records is counted.
     """
 
     def declare(function: F) -> F:

@@ -1,0 +1,58 @@
+"""What a run carries from one invocation to the next, because no replay would give it back."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from textopt_core.engine.journal import Journal, rollout_key
+from textopt_core.engine.pool import Pool
+from textopt_core.engine.search import Search
+from textopt_core.engine.wiring import Wiring
+from textopt_core.protocols.errors import RunError
+from textopt_core.protocols.plain import digest
+from textopt_core.protocols.result import RunWarning
+
+
+def keep_winner(journal: Journal) -> None:
+    """Note the stored winner: any resume may branch off, as under a newer release.
+
+    All are kept, since a branch that was killed has stored a leader that may be a worse one.
+    """
+    result, winners = journal.facts["result"], journal.facts.get("earlier_winners", [])
+    if result["best_id"] and result["best_candidate"] not in winners:
+        journal.put(earlier_winners=[*winners, result["best_candidate"]])
+
+
+def recall_winners(wiring: Wiring, pool: Pool, search: Search) -> None:
+    """Enter the earlier winners that this search has not come to, with their stored sweeps."""
+    if not search.marks(pool.seed):
+        return
+    seed, clean = pool.seed.texts, wiring.redactor.clean
+    for stored in wiring.journal.facts.get("earlier_winners", ()):
+        # Only the seed's own texts can hold a credential, which is not stored.
+        texts = {
+            name: own if clean(own) == stored[name] else stored[name] for name, own in seed.items()
+        }
+        winner, name = pool.find(texts), digest(texts)
+        keys = (rollout_key(name, row, 0) for row in search.validation)
+        if (winner and search.marks(winner)) or not all(map(wiring.journal.find, keys)):
+            continue
+        if winner := winner or search.derive([pool.seed], texts, "earlier_run"):
+            outcomes = wiring.rollouts.stored(winner, search.validation)
+            if len(outcomes) == len(search.validation):
+                search.scale.see(outcomes)
+                pool.add_sweep(winner, outcomes)
+                if pool.beats_leader(winner):
+                    pool.lead(winner)
+
+
+def adapter_warnings(wiring: Wiring) -> list[RunWarning]:
+    """Those of this invocation and of earlier ones: an adapter sees no replayed rollout."""
+    stored = wiring.journal.facts.get("adapter_warnings", [])
+    new = wiring.redactor.clean_json([vars(each) for each in wiring.plan.task.adapter.warnings()])
+    codes = {each["code"] for each in new}
+    known = [each for each in stored if each["code"] not in codes] + new
+    if known != stored:
+        with suppress(RunError):  # the result still has them
+            wiring.journal.put(adapter_warnings=known)
+    return [RunWarning(**each) for each in known]
