@@ -186,3 +186,17 @@ def test_rate_limits_space_the_calls(task, limit):
 
     optimize_in_virtual_time(**task.options(run=system, max_metric_calls=40, **limit))
     assert starts[15] - starts[0] >= 15 * 0.01 * 0.95
+
+
+@pytest.mark.parametrize("stalls", ["run", "reflect"])
+def test_one_stall_does_not_keep_every_resume_from_going_on(task, tmp_path, stalls):
+    waits = [55]
+
+    async def stalling(*args):
+        await asyncio.sleep(waits.pop() if waits else 0.1)
+        return await getattr(task, stalls)(*args)
+
+    options = task.options(max_seconds=60, run_dir=tmp_path, **{stalls: stalling})
+    options["frozen"] = ["demos"]
+    first, second = (optimize_in_virtual_time(**options)[0] for _ in range(2))
+    assert first.stop_reason == "max_seconds" and second.best_score > first.best_score

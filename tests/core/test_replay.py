@@ -6,7 +6,7 @@ from contextlib import closing
 import textopt_core as textopt
 from helpers import run
 from textopt_core import events
-from textopt_core.api.replay import replay_run
+from textopt_core.api.replay import read_run, replay_run
 from textopt_core.testing import ProviderError
 
 
@@ -91,3 +91,23 @@ def test_rows_are_stored_as_the_adapter_reads_them_and_without_credentials(task,
     with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as db:
         stored = "".join(db.iterdump())
     assert secret not in stored and "not an input" not in stored
+
+
+def test_a_branch_that_is_going_on_shows_none_of_the_old_paths_proposals(
+    task, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("textopt_core.engine.run._SECONDS_BETWEEN_SNAPSHOTS", 0)
+    shown = []
+
+    @textopt.calls_model("another")
+    async def reflect(prompt):
+        shown.append(len(read_run(tmp_path).records))
+        return await task.reflect(prompt) + " "
+
+    async def first(prompt):
+        return f"Guess {len(prompt)} {len(task.rollouts)}."
+
+    options = {"optimizer": textopt.GepaOptimizer(max_iterations=8), "run_dir": tmp_path}
+    run(task, reflect=first, **options)
+    run(task, reflect=reflect, **options)
+    assert shown[1] == 2

@@ -102,6 +102,16 @@ class Accounts:
             seconds = self.seconds - started
             self._journal.put(seconds_to_reflect=seconds, seconds_a_reflection=seconds / count)
 
+    def forget_a_hopeless_pace(self, rollouts: int) -> None:
+        """If the stored pace leaves no time for one proposal, measure it again.
+
+        It may come from a single stall, and would otherwise end every resume before its first call.
+        """
+        facts = self._journal.facts
+        needed = facts.get("seconds_to_reflect", 0) + rollouts * facts.get("seconds_a_rollout", 0)
+        if needed * _MARGIN >= self.seconds_left:
+            self._journal.put(seconds_to_reflect=0, seconds_a_reflection=0, seconds_a_rollout=0)
+
     def reading(self, uncommitted: int) -> Reading:
         """The rollouts that can still be paid for, and the cap that says so."""
         return self._journaled("", lambda totals: self._rollouts_left(totals, uncommitted))

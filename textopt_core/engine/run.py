@@ -30,8 +30,10 @@ from textopt_core.measurement.audit import audit_texts
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.events import RunFinished, RunStarted
+from textopt_core.protocols.plain import digest
 from textopt_core.protocols.records import Candidate
 from textopt_core.protocols.result import Result, RunWarning
+from textopt_core.protocols.usage import models_of
 
 _SECONDS_BETWEEN_SNAPSHOTS = 1.0
 
@@ -100,12 +102,14 @@ class _Run:
             )
         keep_winner(journal)
         caps = [getattr(plan.optimizer, name) for name in plan.optimizer.caps]
+        writing = task.max_length, task.guidance, digest(describe(models_of(task.reflect)))
         terms = self._wiring.redactor.clean_json(
-            describe([task.budget, plan.outline, task.max_length, task.guidance, *caps])
+            describe([task.budget, plan.outline, *writing, *caps])
         )
         had_its_time = task.max_seconds and journal.facts["result"]["stop_reason"] == "max_seconds"
         if journal.facts.get("terms") != terms or had_its_time:
             journal.forget_readings()  # on new terms the search plans afresh
+            self._accounts.forget_a_hopeless_pace(plan.optimizer.least_budget(plan.outline))
         journal.put(terms=terms, result=journal.facts["result"] | {"stop_reason": "unfinished"})
         self._has_begun = True
         unpriced = sum(charge.unpriced for charge in journal.totals.charges.values())
