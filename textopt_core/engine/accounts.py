@@ -45,6 +45,13 @@ class Accounts:
     def seconds_left(self) -> float:
         return (self._budget.max_seconds or math.inf) - self.seconds
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether dollars are the only cap, and no call has cost any."""
+        budget = self._budget
+        has_other_cap = budget.max_metric_calls is not None or self.seconds_left < math.inf
+        return not has_other_cap and not self.used.picodollars
+
     def spend(self) -> Spend:
         totals = self._journal.totals
         return Spend(totals.calls["rollout"], totals.picodollars / PICO, self.seconds)
@@ -94,6 +101,16 @@ class Accounts:
         if count := self._journal.totals.calls["reflection"] - paid_before:
             seconds = self.seconds - started
             self._journal.put(seconds_to_reflect=seconds, seconds_a_reflection=seconds / count)
+
+    def forget_a_hopeless_pace(self, rollouts: int) -> None:
+        """If the stored pace leaves no time for one proposal, measure it again.
+
+        It may come from a single stall, and would otherwise end every resume before its first call.
+        """
+        facts = self._journal.facts
+        needed = facts.get("seconds_to_reflect", 0) + rollouts * facts.get("seconds_a_rollout", 0)
+        if needed * _MARGIN >= self.seconds_left:
+            self._journal.put(seconds_to_reflect=0, seconds_a_reflection=0, seconds_a_rollout=0)
 
     def reading(self, uncommitted: int) -> Reading:
         """The rollouts that can still be paid for, and the cap that says so."""
