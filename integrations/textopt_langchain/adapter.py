@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Unpack
 
@@ -13,6 +13,7 @@ from textopt_core.adapters.scored import ScoredAdapter
 from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
 from textopt_core.protocols.calling import name_of
 from textopt_core.protocols.errors import SetupError
+from textopt_core.protocols.records import Outcome
 from textopt_core.protocols.result import RunWarning
 from textopt_langchain.built import Built
 from textopt_langchain.evidence import Trace
@@ -93,9 +94,10 @@ class LangChainAdapter(ScoredAdapter):
         self._needs, self._run_models = InputNeeds(), RunModels()
         self._prepared = lru_cache(64)(self._prepare)
 
-    def warnings(self) -> Iterator[RunWarning]:
-        if names := ", ".join(map(repr, sorted(self._system.unreached))):
-            message = f"New texts for {names} did not reach the model, and were dropped."
+    def review(self, outcomes: Sequence[Outcome]) -> Iterator[RunWarning]:
+        errors = [each.feedback or "" for each in outcomes if each.status == "failed"]
+        for name in self._system.note_unreached(errors):
+            message = f"New texts for {name!r} did not reach the model, and were dropped."
             yield RunWarning("unreached_texts", f"{message} {HOW_TO_USE}")
 
     def build(self, texts: Mapping[str, str]) -> Runnable[Any, Any]:

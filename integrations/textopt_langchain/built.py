@@ -29,10 +29,12 @@ class Built:
     """A function that makes the runnable from a candidate, whose texts it gets as they are."""
 
     seed_candidate = None
-    unreached: Collection[str] = ()
 
     def __init__(self, build: Callable[[dict[str, str]], Runnable[Any, Any]]) -> None:
         self._build = build
+
+    def note_unreached(self, errors: Collection[str]) -> list[str]:
+        return []
 
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
         return {name: self._component(seed, name) for name in seed}

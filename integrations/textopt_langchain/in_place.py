@@ -32,18 +32,14 @@ class UnreachedText(TextoptError):
 
 
 class InPlace:
-    """The user's runnable, with its texts replaced in a copy.
-
-    Attributes:
-        unreached: The components whose new texts were seen not to reach the model.
-    """
+    """The user's runnable, with its texts replaced in a copy."""
 
     def __init__(
         self, runnable: Runnable[Any, Any], frozen: Collection[str], **choice: Unpack[Choice]
     ) -> None:
         self._chain, self._frozen = EditableChain(runnable, **choice), frozen
         self.seed_candidate = self._chain.chosen
-        self.unreached: set[str] = set()
+        self._unreached: set[str] = set()
         if not self._chain.texts:
             raise SetupError(
                 "No prompt was found in the runnable. One made inside a function cannot be seen. "
@@ -85,22 +81,31 @@ class InPlace:
         site = next(site for site in self._chain.sites if component in site.names.values())
         return (site.first and _demo_input(site, _variables(site, given))) or None
 
+    def note_unreached(self, errors: Collection[str]) -> list[str]:
+        """The components that rollouts' errors show not to reach the model. They now stay put."""
+        names = [n for n in self._chain.texts if any(e.endswith(_sent_old(n)) for e in errors)]
+        self._unreached.update(names)
+        return names
+
     def _objection(self, name: str, text: str) -> str | None:
-        if name in self.unreached:
+        if name in self._unreached:
             return f"changes of {name!r} do not reach the model"
         return self._chain.components[name].objection(text)
 
     def _steps(self, texts: Mapping[str, str], reach: Reach, seen: TraceHandler) -> list[Step]:
         uses, stale = reach.read(seen)
         if stale:
-            self.unreached.update(stale)
-            raise UnreachedText(f"the model was sent the old text of {stale[0]!r}")
+            raise UnreachedText(_sent_old(stale[0]))
         return [
             step
             for number, (site, calls) in enumerate(uses.items())
             for exchange in exchanges(calls, seen)
             for step in _site_steps(site, number, exchange, texts)
         ]
+
+
+def _sent_old(name: str) -> str:
+    return f"the model was sent the old text of {name!r}"
 
 
 def _site_steps(

@@ -207,8 +207,8 @@ def test_an_optimizers_cap_may_change_on_resume_though_its_class_has_no_default(
 
 def test_an_adapters_warning_outlives_the_process_that_saw_its_cause(task, tmp_path):
     class Watchful(textopt.FunctionAdapter):
-        def warnings(self):
-            return [textopt.RunWarning("odd", "It was odd.")] if task.rollouts else []
+        def review(self, outcomes):
+            return [textopt.RunWarning("odd", "It was odd.") for each in outcomes if not each.score]
 
     options = {"adapter": Watchful(task.run, task.score), "run_dir": tmp_path}
     first = run(task, **options)

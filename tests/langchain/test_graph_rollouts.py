@@ -195,6 +195,7 @@ def test_a_text_that_only_seemed_to_be_sent_never_wins(task, llm, proposal):
     result = optimize_runnable(graph, **search_options(task, **changes, run_dir="run"))
     assert result.best_candidate == {"system": "Route the ticket."}
     assert "unreached_texts" in codes(result) == codes(textopt.load_run("run"))
+    assert optimize_runnable(graph, **search_options(task, **changes, run_dir="run")) == result
 
 
 def test_nodes_with_the_same_wording_are_told_apart(llm):

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from textopt_core.engine.carried import adapter_warnings, keep_winner, recall_winners
 from textopt_core.engine.diagnosis import diagnose
+from textopt_core.engine.earlier_winners import keep_winner, recall_winners
 from textopt_core.engine.folder import named_folder
 from textopt_core.engine.halt import Halt, SearchStopped
 from textopt_core.engine.held_out import HeldOut, score_held_out
@@ -223,7 +223,6 @@ class _Run:
         pool, splits, held_out = self._pool, self._plan.splits, self._held_out
         diagnosis = () if self._stop_reason == "unfinished" else diagnose(self._search, pool)
         warnings = [*splits.warnings, *diagnosis, *self._search.warnings]
-        warnings += adapter_warnings(self._wiring)
         return Result(
             best_candidate=dict(pool.leader.texts),
             best_id=pool.leader.id,

@@ -144,6 +144,7 @@ class Search:
             self._accounts.note_slowdown(before, 2 * self.task.concurrency)
         self.scale.see(outcomes)
         self.effect.see(trials, outcomes)
+        self.warnings += (w for w in self.task.adapter.review(outcomes) if w not in self.warnings)
         if len(self.reached) < len(self.components):
             self.reached.update(step.component for each in outcomes for step in each.steps)
         return outcomes

@@ -132,10 +132,10 @@ class Adapter(ABC):
         record["Feedback"] = outcome.feedback
         return {name: value for name, value in record.items() if value is not None}
 
-    def warnings(self) -> Iterable[RunWarning]:
-        """What the rollouts in this process have shown that belongs on the result.
+    def review(self, outcomes: Sequence[Outcome]) -> Iterable[RunWarning]:
+        """Learn from a batch of a search's rollouts, and give any warnings for the result.
 
-        The run keeps the latest of each code, so a resume that only replays still has them.
+        Unlike `rollout`, this also sees those that were replayed, or run on an executor.
         """
         return ()
 

@@ -1,16 +1,12 @@
-"""What a run carries from one invocation to the next, because no replay would give it back."""
+"""The winners of earlier invocations, which a resume that branches off would not come to."""
 
 from __future__ import annotations
-
-from contextlib import suppress
 
 from textopt_core.engine.journal import Journal, rollout_key
 from textopt_core.engine.pool import Pool
 from textopt_core.engine.search import Search
 from textopt_core.engine.wiring import Wiring
-from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.plain import digest
-from textopt_core.protocols.result import RunWarning
 
 
 def keep_winner(journal: Journal) -> None:
@@ -44,15 +40,3 @@ def recall_winners(wiring: Wiring, pool: Pool, search: Search) -> None:
                 pool.add_sweep(winner, outcomes)
                 if pool.beats_leader(winner):
                     pool.lead(winner)
-
-
-def adapter_warnings(wiring: Wiring) -> list[RunWarning]:
-    """Those of this invocation and of earlier ones: an adapter sees no replayed rollout."""
-    stored = wiring.journal.facts.get("adapter_warnings", [])
-    new = wiring.redactor.clean_json([vars(each) for each in wiring.plan.task.adapter.warnings()])
-    codes = {each["code"] for each in new}
-    known = [each for each in stored if each["code"] not in codes] + new
-    if known != stored:
-        with suppress(RunError):  # the result still has them
-            wiring.journal.put(adapter_warnings=known)
-    return [RunWarning(**each) for each in known]
