@@ -41,6 +41,38 @@ def test_the_proposal_is_found_whole(reply, expected):
     assert proposed_text(textopt.Reply(reply), CURRENT) == expected
 
 
+@pytest.mark.parametrize(
+    ("current", "added", "form"),
+    [
+        ("<role>\nClassify it.\n</role>", "Be brief.", "```xml\n{}\n```\nThis adds a rule."),
+        ("<role>\nClassify it.\n</role>", "Be brief.", "I added a rule.\n```xml\n{}\n```"),
+        (CURRENT, "Be brief.", "```\n{}\n```\n\nI added:\n```\nBe brief.\n```"),
+        (CURRENT, "Be brief.", "The runs show:\n```\nInput: x\n```\nSo:\n```\n{}\n```"),
+        (CURRENT, "Be brief.", CURRENT + "\n\nThe improved prompt:\n```\n{}\n```"),
+        (CURRENT, "Say:\n```\nSure, it is on its way.\n```\nBe kind.", "```\n{}\n```"),
+        (CURRENT, "Here is the reply template:\n```\nDear X\n```", "{}"),
+        (CURRENT, "Use this updated message:\nDear X", "{}"),
+        ("```\n{q}\n```\nClassify the above.", "Be brief.", "{}"),
+        ('Answer:\n```json\n{"a": 1}```', "Be brief.", "```\n{}\n```"),
+        ('Answer:\n```python title="a"\nf()\n```', "Be brief.", "```\n{}\n```"),
+    ],
+)
+def test_a_reply_that_extends_the_prompt_is_found_whole(current, added, form):
+    text = f"{current}\n{added}"
+    assert proposed_text(textopt.Reply(form.format(text)), current) == text
+
+
+def test_talk_in_another_language_is_left_out():
+    reply = "Voici la consigne :\n```\nChoisissez une file pour chaque message.\n```\nVoilà !"
+    assert proposed_text(textopt.Reply(reply), "Classez.").startswith("Choisissez")
+
+
+def test_a_reply_gets_the_line_ends_of_the_prompt(task):
+    seed = {"system": "Route it.\r\nBe brief.\r\n", "demos": ""}
+    result = run(task, seed_candidate=seed, reflect=lambda prompt: "Route it.\nBe brief.")
+    assert "repeats candidate 0" in result.candidates[1].reason
+
+
 def test_a_prompt_that_speaks_of_thinking_keeps_its_tags():
     text = "Reason in <think></think> tags, then answer."
     assert proposed_text(textopt.Reply(fenced(text)), "Use <think> tags.") == text

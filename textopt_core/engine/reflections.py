@@ -15,7 +15,7 @@ from textopt_core.engine.prompting import (
     echoes_prompt,
     render_records,
 )
-from textopt_core.engine.replies import UnusableReply, proposed_text
+from textopt_core.engine.replies import UnusableReply, proposed_text, spaced_like
 from textopt_core.engine.reporting import Reporting
 from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.demos import Demo
@@ -180,7 +180,7 @@ def _appended(current: str, reply: str) -> str:
     new = "\n".join(line for line in lines if line.strip() not in known).strip()
     if not any(map(str.isalnum, new)):
         return current
-    return "\n\n".join(filter(None, (kept, new))) + current[len(kept) :]
+    return spaced_like(current, f"{kept}\n\n{new}")
 
 
 def _draft(reply: Reply | None, current: str, *, verbatim: bool) -> Draft:
@@ -194,6 +194,4 @@ def _draft(reply: Reply | None, current: str, *, verbatim: bool) -> Draft:
         return Draft(str(reply), str(reason))
     if echoes_prompt(text, current):
         return Draft(text, "it repeats the reflection prompt")
-    # The application may rely on the space around a text when it joins it to others.
-    before, _, after = current.partition(current.strip()) if current.strip() else ("", "", "")
-    return Draft(before + text + after)
+    return Draft(spaced_like(current, text))

@@ -16,6 +16,7 @@ _ANNOUNCES = re.compile(
     r"|^\W*(?:sure|certainly|okay|of course|here you go|here it is)\b",
     re.IGNORECASE,
 )
+_NAMES_A_REVISION = re.compile(rf"{_CHANGED}\W+(?:\w+ )?(?:instruction|prompt|version)", re.I)
 _ABOUT_THE_PROMPT = re.compile(
     r"\b(?:instructions?|prompt|feedback|failures?|revis\w+|the assistant|the model|I|I'\w+)\b",
     re.I,
@@ -44,8 +45,12 @@ def proposed_text(reply: Reply, current: str) -> str:
     if reply.truncated:
         raise UnusableReply(_CUT_OFF)
     text = _without_reasoning(reply.replace("\r\n", "\n"), current).strip()
-    fenced = _outer_fence(text, current)
-    text = _without_chatter(text, current) if fenced is None else fenced
+    if _is_bare(text, current):
+        text = _without_sign_off(text, current)
+    elif (fenced := _outer_fence(text, current)) is not None:
+        text = fenced
+    else:
+        text = _without_chatter(text, current)
     if (wrapped := _WRAPPED.fullmatch(text.strip())) and f"<{wrapped[1]}>" not in current:
         text = wrapped[2]
     if not _LABEL.match(current):
@@ -55,6 +60,17 @@ def proposed_text(reply: Reply, current: str) -> str:
             "the reply was empty; the reflection model's token limit may be too low"
         )
     return text.strip()
+
+
+def spaced_like(current: str, text: str) -> str:
+    """`text` with the line ends of `current`, and the space around it.
+
+    The application may rely on that space when it joins the text to others.
+    """
+    if 2 * current.count("\r\n") > current.count("\n"):
+        text = re.sub(r"\r?\n", "\r\n", text)
+    before, _, after = current.partition(current.strip()) if current.strip() else ("", "", "")
+    return before + text.strip() + after
 
 
 def _without_reasoning(text: str, current: str) -> str:
@@ -73,34 +89,71 @@ def _without_reasoning(text: str, current: str) -> str:
     return text if "<think>" in text else text.rpartition("</think>")[2]
 
 
+def _is_bare(text: str, current: str) -> bool:
+    """Whether the reply starts as `current` does, and so has no lead-in and no outer fence."""
+    first, *rest = current.strip().splitlines() or [""]
+    opening = "\n".join([first, *rest[: first.startswith("```")]])
+    return (
+        bool(opening)
+        and text.startswith(opening)
+        and _has_odd_fences(text) == _has_odd_fences(current)
+        and all(mention in current for mention in _NAMES_A_REVISION.findall(text))
+    )
+
+
+def _has_odd_fences(text: str) -> bool:
+    """Whether a block is left open, or has a fence that is written in some other way."""
+    return len(_FENCE.findall(text.replace("\r", ""))) % 2 == 1
+
+
 def _outer_fence(text: str, current: str) -> str | None:
     """The inside of the fence around the proposal; None if all fences are the proposal's own."""
     text = _fences_on_their_own_lines(text)
-    fences = _unquoted_fences(text)
-    if not fences:
+    if not (fences := _unquoted_fences(text)):
         return None
-    opener = _announced(text, fences, current) or fences[0]
-    after = fences[fences.index(opener) + 1 :]
+    announced = _announced(text, fences, current)
+    opener, *after = fences[fences.index(announced) if announced else 0 :]
     if len(opener[1]) > 3:
         after = after[:1]
-    if len(after) % 2 == 0:
+    if len(after) % 2 == 0 and not _has_odd_fences(current):
         raise UnusableReply(_CUT_OFF)
+    if not after:
+        return None
+    known = _words(current)
+    if blocks := _separate_blocks(text, [opener, *after]):
+        return blocks[0] if announced else max(blocks[::-1], key=lambda b: len(known & _words(b)))
     inside = text[opener.end() : after[-1].start()]
     before, outside = text[: opener.start()], text[: opener.start()] + text[after[-1].end() :]
-    if _announced(text, [opener], current):
+    if announced:
         return inside
+    kept_inside, kept_outside = (len(known & _words(part)) for part in (inside, outside))
     if opener[2].lower() not in _PROSE:
+        if kept_inside > kept_outside and opener[0].strip() not in current:
+            return inside
         return None if outside.strip() or current.lstrip().startswith("```") else inside
-    if not before.strip():
+    if not before.strip() or kept_inside > kept_outside:
         return inside
-    known = set(re.findall(r"\w+", current.lower()))
-    kept_inside, kept_outside = (
-        len(known & set(re.findall(r"\w+", part.lower()))) for part in (inside, outside)
+    # Talk in another language shows only in being short beside the proposal.
+    talks = any(word.lower() not in known for word in _ABOUT_THE_PROMPT.findall(before)) or (
+        len(outside) < len(inside) and "```" not in current
     )
-    if kept_inside > kept_outside:
-        return inside
-    talks = any(word.lower() not in known for word in _ABOUT_THE_PROMPT.findall(before))
     return inside if talks and kept_outside < 0.8 * max(len(known), 1) else None
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def _line_before(text: str, fence: re.Match[str]) -> str:
+    return text[max(0, fence.start() - 500) : fence.start()].rstrip().rpartition("\n")[2]
+
+
+def _separate_blocks(text: str, fences: list[re.Match[str]]) -> list[str]:
+    """The blocks, if the fences plainly mark several in a row and not one inside another."""
+    opens = [bool(fence[2]) or _line_before(text, fence).endswith(":") for fence in fences]
+    if len(fences) < 4 or len(fences) % 2 or any(opens[1::2]) or not all(opens[2::2]):
+        return []
+    return [text[a.end() : b.start()] for a, b in zip(fences[::2], fences[1::2], strict=True)]
 
 
 def _unquoted_fences(text: str) -> list[re.Match[str]]:
@@ -120,16 +173,17 @@ def _fences_on_their_own_lines(text: str) -> str:
     before, inside, after = text.split("```")
     if after.strip() and "\n" not in inside:  # a code span in a sentence
         return text
-    info, rest = re.fullmatch(r"([\w+-]*[ \t]*\n)?(.*)", inside, re.DOTALL).groups("\n")  # type: ignore[union-attr]
-    return f"{before}\n```{info}{rest}\n```\n{after}"
+    line_break = "" if re.match(r"[\w+-]*[ \t]*\n", inside) else "\n"
+    return f"{before}\n```{line_break}{inside}\n```\n{after}"
 
 
 def _announced(text: str, fences: list[re.Match[str]], current: str) -> re.Match[str] | None:
     """The first fence that follows a line like "Here is the revised prompt:"."""
-    for fence in fences:
-        line = text[max(0, fence.start() - 500) : fence.start()].rstrip().rpartition("\n")[2]
-        opens = fence is fences[0] or fences.index(fence) % 2 == 0
-        if opens and _ANNOUNCES.search(line) and line.strip() not in current:
+    for fence in fences[::2]:
+        line = _line_before(text, fence).strip()
+        # A later fence may just as well close an example that ends in "Sure, here it is."
+        heads = fence is fences[0] or line.endswith((":", "*")) or line.startswith("#")
+        if heads and _ANNOUNCES.search(line) and line not in current:
             return fence
     return None
 
@@ -145,6 +199,10 @@ def _without_chatter(text: str, current: str) -> str:
         if heads and _ANNOUNCES.search(line) and line.strip() not in current:
             text = "\n".join(lines[number + 1 :]).strip()
             break
+    return _without_sign_off(text, current)
+
+
+def _without_sign_off(text: str, current: str) -> str:
     sign_off = _SIGN_OFF.search(text)
     return (
         text[: sign_off.start()] if sign_off and sign_off[0].strip()[:20] not in current else text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from textopt_core.optimizers.racing.edits import Edit, clash
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
+from textopt_core.optimizers.racing.passages import wording
 from textopt_core.optimizers.racing.race import Race, Runner
 from textopt_core.protocols.records import Candidate, Outcome
 
@@ -24,6 +25,7 @@ async def combine(ledger: Ledger, race: Race, runners: list[Runner]) -> list[Run
         joined = [best]
     outdated = list(fixed)
     for runner in joined:
+        ledger.note_additions(runner.edits)
         for case in runner.cases:
             own = [entry for entry in runner.won if entry in case.near] or list(runner.won)
             ledger.credit(case.edit, own)
@@ -39,8 +41,8 @@ async def _together(
     """All their edits in one candidate, unless that fixes fewer rows than the best one alone."""
     edits: list[Edit] = []
     for runner in runners:
-        added = {edit.new.strip() for edit in edits if not edit.old and edit.words}
-        edits += [edit for edit in runner.edits if edit.old or edit.new.strip() not in added]
+        added = {wording(edit.new) for edit in edits if not edit.old and edit.words}
+        edits += [edit for edit in runner.edits if edit.old or wording(edit.new) not in added]
     parents = list(dict.fromkeys(runner.candidate for runner in runners))
     if not (child := race.child(parents, edits, "combine")):
         return None

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
+from itertools import groupby
 
+from textopt_core.engine.replies import spaced_like
+from textopt_core.optimizers.racing.passages import (
+    is_frame,
+    joined,
+    lead,
+    passages,
+    renumbered,
+    starts_line,
+    unpaired_tags,
+    with_lead,
+    wording,
+)
 from textopt_core.optimizers.racing.words import Index, Words, changed_words, words_of
 
-# A code block, a sentence or the rest of a line, with the space before it.
-_PASSAGE = re.compile(r"\s*(?:```.*?```|[^\n]*?[^\W\d]{3}[.!?](?= +[A-Z])|[^\n]*\S)", re.DOTALL)
 _SAME_PASSAGE = 0.5
 _MOST_ADDITIONS = 6
 
@@ -32,35 +42,33 @@ class Edit:
 
     @cached_property
     def words(self) -> Words:
-        return changed_words(self.old, self.new)
+        return changed_words(wording(self.old), wording(self.new))
 
-
-@lru_cache(maxsize=64)
-def passages(text: str) -> tuple[str, ...]:
-    return tuple(_PASSAGE.findall(text))
-
-
-@lru_cache(maxsize=64)
-def passage_set(text: str) -> frozenset[str]:
-    """The passages without the space before them."""
-    return frozenset(map(str.strip, passages(text)))
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it can be made without the edit that opens or closes its tag."""
+        return self.at is None or unpaired_tags(self.old) == unpaired_tags(self.new)
 
 
 def edits_between(component: str, before: str, after: str) -> list[Edit]:
-    """What `after` adds, removes and rewords. Moving a passage is no edit."""
+    """What `after` adds, removes and rewords. Moving or renumbering a passage is no edit."""
     old, new = passages(before), passages(after)
-    origin = _match(old, new)
+    origin = _match(list(map(wording, old)), list(map(wording, new)))
     if 3 * sum(len(old[at]) for at in origin.values()) < len(before.strip()):
         return [Edit(component, None, before, after)]
-    edits, at = [], -1
+    edits: list[Edit] = []
+    at = -1
     for number, passage in enumerate(new):
-        if number not in origin:
+        if number in origin:
+            if wording(old[at := origin[number]]) != wording(passage):
+                edits.append(Edit(component, at, old[at], passage))
+        elif starts_line(passage) or number - 1 in origin or not starts_line(edits[-1].new):
             edits.append(Edit(component, at, new=passage, order=number))
-        elif old[at := origin[number]].strip() != passage.strip():
-            edits.append(Edit(component, at, old[at], passage))
+        else:  # the sentences of a new line go together
+            edits[-1] = replace(edits[-1], new=edits[-1].new + passage)
     kept = set(origin.values())
     edits += [Edit(component, at, gone) for at, gone in enumerate(old) if at not in kept]
-    return _in_blocks(edits) if sum(not edit.old for edit in edits) > _MOST_ADDITIONS else edits
+    return _in_blocks(edits)
 
 
 def clash(first: Edit, second: Edit) -> bool:
@@ -79,46 +87,82 @@ def edited(texts: Mapping[str, str], edits: Iterable[Edit]) -> dict[str, str]:
 
 
 def _in_blocks(edits: list[Edit]) -> list[Edit]:
-    """Many new lines in a row are one piece of writing, such as a list, and are judged as one."""
+    """New lines in a row are judged as one if they are many, or a table, or have their own tags."""
+    are_many = sum(not edit.old for edit in edits) > _MOST_ADDITIONS
     blocks: list[Edit] = []
-    for edit in edits:
-        last = blocks[-1] if blocks else None
-        if last and not last.old and not edit.old and last.at == edit.at:
-            blocks[-1] = replace(last, new=last.new + edit.new)
-        else:
-            blocks.append(edit)
+    for (is_change, _), group in groupby(edits, lambda edit: (bool(edit.old), edit.at)):
+        run = list(group)
+        block = replace(run[0], new="".join(edit.new for edit in run))
+        is_one = not is_change and (are_many or any(is_frame(edit.new) for edit in run))
+        blocks += [block] if is_one and block.stands_alone else run
     return blocks
 
 
 def _apply(text: str, edits: list[Edit]) -> str:
     if edits[0].at is None:
         return edits[0].new
-    slots = ["", *passages(text)]
-    # Replacements first, so that additions follow them.
-    for edit in sorted(dict.fromkeys(edits), key=lambda edit: not edit.old):
-        place = (edit.at or 0) + 1
-        if edit.old:
-            slots[place] = _space_before(edit.old) + edit.new.lstrip() if edit.new else ""
+    old = passages(text)
+    changes = {edit.at: edit.new for edit in edits if edit.old}
+    additions = defaultdict(list)
+    # What goes on with a line comes before the lines that are put under it.
+    for edit in sorted(dict.fromkeys(edits), key=lambda edit: starts_line(edit.new)):
+        if not edit.old:
+            additions[edit.at].append(edit.new)
+    parts, vacant = list(additions[-1]), ""
+    for at, passage in enumerate(old):
+        if at in changes and not changes[at]:
+            vacant = _wider(vacant, lead(passage))
+            own = additions[at]
         else:
-            slots[place] += _set_apart(edit.new)
-    body = "".join([slots[0], *map(_set_apart, slots[1:2]), *slots[2:]]).strip()
-    return _space_before(text) + body + text[len(text.rstrip()) :]
+            kept = with_lead(lead(passage), changes[at]) if at in changes else passage
+            if not starts_line(kept) and any(map(starts_line, additions[at - 1])):
+                kept = with_lead("\n", kept)
+            own = [kept, *additions[at]]
+        if own and vacant:
+            own[0], vacant = with_lead(_wider(vacant, lead(own[0])), own[0]), ""
+        parts += own
+    new = joined(parts)
+    # Numbers that did not count from 1 may be names, such as grades.
+    if renumbered(old) == list(old):
+        new = "".join(renumbered(passages(new)))
+    return spaced_like(text, new)
 
 
-def _set_apart(passage: str) -> str:
-    return f"\n{passage}" if passage and not passage[0].isspace() else passage
+def _wider(vacant: str, own: str) -> str:
+    """The lead of a passage that follows a removed one, whose line or paragraph it now starts."""
+    if "\n" not in own:
+        return vacant or own
+    return "\n" * (vacant.count("\n") - own.count("\n")) + own
 
 
-def _space_before(text: str) -> str:
-    return text[: len(text) - len(text.lstrip())]
+def _repeats(old: list[str], new: list[str]) -> dict[int, int]:
+    """For each new passage that repeats an old one, the old one's number.
 
-
-def _match(old: tuple[str, ...], new: tuple[str, ...]) -> dict[int, int]:
-    """For each new passage that repeats or rewords an old one, the old one's number."""
-    places = defaultdict(list)
-    for at, passage in enumerate(map(str.strip, old)):
+    One that stands several times, as a tag does, is told from its twins by its neighbours.
+    """
+    places: dict[str, deque[int]] = defaultdict(deque)
+    for at, passage in enumerate(old):
         places[passage].append(at)
-    origin = {n: places[p].pop(0) for n, p in enumerate(map(str.strip, new)) if places[p]}
+    counts = Counter(new)
+    origin = {n: places[p][0] for n, p in enumerate(new) if counts[p] == len(places[p]) == 1}
+    free = set(range(len(old))) - set(origin.values())
+    for step in (1, -1):
+        for number in range(len(new))[::step]:
+            if number not in origin and number - step in origin:
+                at = origin[number - step] + step
+                if at in free and old[at] == new[number]:
+                    origin[number] = at
+                    free.remove(at)
+    for number, passage in enumerate(new):
+        while number not in origin and places[passage]:
+            if (at := places[passage].popleft()) in free:
+                origin[number] = at
+    return origin
+
+
+def _match(old: list[str], new: list[str]) -> dict[int, int]:
+    """For each new passage that repeats or rewords an old one, the old one's number."""
+    origin = _repeats(old, new)
     free = set(range(len(old))) - set(origin.values())
     if not free:
         return origin

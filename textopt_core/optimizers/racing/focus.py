@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from functools import cached_property
 from statistics import median
 
+from textopt_core.engine.replies import spaced_like
 from textopt_core.engine.search import Search
-from textopt_core.optimizers.racing.edits import Edit, passages
+from textopt_core.optimizers.racing.edits import Edit
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
+from textopt_core.optimizers.racing.passages import is_frame, lines, wordings
 from textopt_core.optimizers.racing.words import phrase_of
 from textopt_core.protocols.records import Row
 from textopt_core.protocols.rows import fields_of
@@ -28,7 +30,7 @@ class Focus:
     def without_quotes(self, before: str, after: str, shown: Iterable[Row]) -> str:
         """`after` less new lines that repeat one of the rows `shown`, or repeat each other."""
         phrases = [phrase for row in shown for phrase in self._phrases(row)]
-        old_lines, seen, kept = set(before.split("\n")), set[str](), list[str]()
+        old_lines, seen, kept = set(lines(before)), set[str](), list[str]()
 
         def is_needless(line: str, phrase: str) -> bool:
             return (
@@ -36,17 +38,20 @@ class Focus:
                 and (
                     phrase in seen or any(p in phrase and self._rows_with[p] == 1 for p in phrases)
                 )
-                and not any(passage.strip() in line for passage in passages(before))
+                and "\n" not in line.strip()  # a block may hold much else
+                and not any(passage in line for passage in wordings(before))
             )
 
-        for line in after.split("\n"):
+        new_lines = lines(after)
+        for line in new_lines:
             phrase = phrase_of(line)
-            if line in old_lines or not is_needless(line, phrase):
-                kept.append(line)
-            elif kept and not kept[-1].strip():
-                kept.pop()
+            if is_frame(line):  # each example or table may say what another does
+                seen.clear()
+            elif line not in old_lines and is_needless(line, phrase):
+                continue
+            kept.append(line)
             seen.add(phrase)
-        return "\n".join(kept)
+        return after if kept == new_lines else spaced_like(after, "".join(kept))
 
     def keeps(self, edit: Edit, failures: list[Entry]) -> bool:
         """Whether an edit is about these failures, and about more than one row's own words."""
@@ -57,6 +62,10 @@ class Focus:
             return not (near and self._quotes(edit, near[0]))
         is_new_wording = bool(edit.new) and len(edit.words) > _FEW_WORDS
         return is_new_wording or any(e in failures for e in near[: max(8, len(near) // 2)])
+
+    def is_general(self, edit: Edit) -> bool:
+        """Whether it changes some words, and they do not point to particular rows."""
+        return bool(edit.words) and not self._ledger.near(edit.words)[1]
 
     def _quotes(self, edit: Edit, entry: Entry) -> bool:
         """Whether it repeats much of a row, and much more of it than this task's edits do."""

@@ -13,7 +13,8 @@ from statistics import median
 from textopt_core.engine.rollouts import Trial
 from textopt_core.engine.search import Search
 from textopt_core.engine.splits import distinct
-from textopt_core.optimizers.racing.edits import Edit, passage_set
+from textopt_core.optimizers.racing.edits import Edit
+from textopt_core.optimizers.racing.passages import is_frame, passages, wording, wordings
 from textopt_core.optimizers.racing.words import Index, Words, words_of
 from textopt_core.protocols.plain import Plain, as_text
 from textopt_core.protocols.records import Candidate, Outcome, Row
@@ -60,7 +61,7 @@ class Ledger:
         unseen: The rows that have yet to be run, the next one last.
         inputs: The rows seen, by the words of their inputs.
         results: The same, by the words of their last outputs and feedback.
-        added: The passages that stand for nothing that the user wrote.
+        added: For each component, the passages that stand for nothing that the user wrote.
         credits: For each passage that the search added, the rows that it fixed.
         tolerance: How far a graded score moves by chance.
     """
@@ -74,7 +75,7 @@ class Ledger:
         self.entries: dict[Row, Entry] = {}
         self.inputs: Index[Entry] = Index()
         self.results: Index[Entry] = Index()
-        self.added: set[str] = set()
+        self.added: dict[str, set[str]] = defaultdict(set)
         self.credits: dict[str, list[Entry]] = defaultdict(list)
         self.tolerance = 0.0
         self._bar = _FIRST_BAR
@@ -131,14 +132,28 @@ class Ledger:
             entry.stale = True
 
     def credit(self, edit: Edit, fixed: list[Entry]) -> None:
-        """Note an edit that is about to be part of the leader, and the rows that it fixed."""
+        """Note the rows that an edit has fixed."""
         if edit.new:
-            self.credits[edit.new.strip()] += fixed
-        # A rewording or a rewrite of the user's own words may carry their intent.
-        if passage_set(edit.old) <= self.added:
-            self.added |= passage_set(edit.new) - passage_set(
-                self._search.seed.texts[edit.component]
-            )
+            self.credits[wording(edit.new)] += fixed
+
+    def note_additions(self, edits: Sequence[Edit]) -> None:
+        """Note which passages of one reply's edits to the leader may be pruned later.
+
+        A rewording or a rewrite of the user's own words may carry their intent, and so may a new
+        passage made mostly of words that the reply took out of theirs.
+        """
+        added, seed = self.added[edits[0].component], self._search.seed.texts[edits[0].component]
+        of_the_users = [edit for edit in edits if not wordings(edit.old) <= added]
+        moved = frozenset[str]().union(*(words_of(e.old) - words_of(e.new) for e in of_the_users))
+        added.update(
+            wording(passage)
+            for edit in edits
+            if edit not in of_the_users
+            for passage in passages(edit.new)
+            if 2 * len(words_of(passage) & moved) <= len(words_of(passage))
+            and wording(passage) not in wordings(seed)
+            and not is_frame(passage)
+        )
 
     def spare(self) -> int:
         """The rollouts left, less the sweep that the last leader will need."""
@@ -165,6 +180,8 @@ class Ledger:
     def is_guard(self, entry: Entry) -> bool:
         """Whether the row goes well enough, and steadily enough, for harm to show on it."""
         low, last = self._scale.low, entry.worths[-1]
+        if self._scale.is_flat:  # a row with a score can still lose it by raising
+            return self._scale.is_stuck and not entry.stale and last >= low
         room = last - low > 2 * self.tolerance
         return room and not entry.stale and 2 * (entry.level - low) > last - low
 

@@ -9,8 +9,9 @@ from itertools import starmap
 
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.racing.combining import combine
-from textopt_core.optimizers.racing.edits import Edit, passage_set, passages
+from textopt_core.optimizers.racing.edits import Edit
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
+from textopt_core.optimizers.racing.passages import passages, wording, wordings
 from textopt_core.optimizers.racing.race import Race, Runner
 
 # A useful passage may only make its rows pass more often, so its removal gets a stricter test.
@@ -42,7 +43,7 @@ class Pruner:
             if len(entries) >= _LEAST_BROKEN and (
                 child := race.child([ledger.leader], [edit], "prune")
             ):
-                self._accused.update((edit.old.strip(), entry) for entry in entries)
+                self._accused.update((wording(edit.old), entry) for entry in entries)
                 case = race.case(edit)
                 self._search.rng.shuffle(case.guards)  # what it would cost needs a fair sample
                 runners.append(Runner(child, [case], entries[:_MOST_TARGETS]))
@@ -61,30 +62,42 @@ class Pruner:
             # Of two passages that do the same job, either can go, but not both.
             if not case.is_specific or relied_on.isdisjoint(case.guards[:2]):
                 relied_on.update(case.guards[:2])
-                self._tries[edit.old.strip()] += 1
+                self._tries[wording(edit.old)] += 1
                 if child := race.child([ledger.leader], [edit], "prune"):
                     runners.append(Runner(child, [case], []))
         unmissed = [r for r in await race.try_guards(runners) if r.cases[0].is_cleared]
+        general = [runner for runner in unmissed if not runner.cases[0].is_specific]
+        if len(general) > 1 and not await self._can_all_go(race, general):
+            unmissed = [runner for runner in unmissed if runner not in general[1:]]
         await combine(ledger, race, unmissed)
         return bool(runners)
+
+    async def _can_all_go(self, race: Race, runners: list[Runner]) -> bool:
+        """Each of these general passages may have gone unmissed only because another stood in."""
+        edits = [runner.edits[0] for runner in runners]
+        if not (child := race.child([self._ledger.leader], edits, "prune")):
+            return False
+        case = race.case(edits[0])
+        case.alone = child
+        return bool(await race.try_guards([Runner(child, [case], [])])) and case.is_cleared
 
     def _least_tried(self, count: int) -> list[Edit]:
         ranked = (
             (tries, -len(passage), order, name, at, passage)
             for order, (name, at, passage) in enumerate(self._added())
-            if (tries := self._tries.get(passage.strip(), 0)) < _MOST_TRIES
+            if (tries := self._tries.get(wording(passage), 0)) < _MOST_TRIES
         )
         return [Edit(name, at, passage) for *_, name, at, passage in nsmallest(count, ranked)]
 
     def _added(self) -> Iterator[tuple[str, int, str]]:
         """The component, place and text of each passage that the search added to the leader."""
-        added = self._ledger.added
         for name in self._search.instructions:
+            added = self._ledger.added[name]
             numbered = enumerate(passages(self._ledger.leader.texts[name]))
-            yield from ((name, at, text) for at, text in numbered if text.strip() in added)
+            yield from ((name, at, text) for at, text in numbered if wording(text) in added)
 
     def _may_have_broken(self, edit: Edit, broken: list[Entry]) -> list[Entry]:
-        passage = edit.old.strip()
+        passage = wording(edit.old)
         near, is_specific = self._ledger.near(edit.words)
         return [
             entry
@@ -92,5 +105,5 @@ class Pruner:
             if (entry in near or not is_specific)
             and (passage, entry) not in self._accused
             and entry.passed_under
-            and passage not in passage_set(entry.passed_under.texts[edit.component])
+            and passage not in wordings(entry.passed_under.texts[edit.component])
         ]

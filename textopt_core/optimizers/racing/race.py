@@ -12,6 +12,7 @@ from textopt_core.engine.search import Search
 from textopt_core.optimizers.racing.blame import Blame
 from textopt_core.optimizers.racing.edits import Edit, edited
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
+from textopt_core.optimizers.racing.passages import wording
 from textopt_core.protocols.records import Candidate, Outcome
 
 _HARM_IF_SPECIFIC, _HARM_IF_BROAD = 0.65, 0.3
@@ -147,7 +148,7 @@ class Race:
     def case(self, edit: Edit, failures: Sequence[Entry] = ()) -> Case:
         ledger = self._ledger
         near, is_specific = ledger.near(edit.words)
-        credited = ledger.credits[edit.old.strip()]
+        credited = ledger.credits[wording(edit.old)]
         guards = list(filter(ledger.is_guard, dict.fromkeys(credited + near)))
         # A general sentence may share a rare word with some row by chance, but hardly with the
         # very row that it was written for.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from textopt_core.engine.reflections import Revision
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.racing import scouting
 from textopt_core.optimizers.racing.blame import Blame
 from textopt_core.optimizers.racing.combining import combine
-from textopt_core.optimizers.racing.edits import edits_between
+from textopt_core.optimizers.racing.edits import Edit, edits_between
 from textopt_core.optimizers.racing.focus import Focus
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
 from textopt_core.optimizers.racing.prompts import build_fix_prompt, merge_prompt
@@ -55,35 +57,55 @@ class Reviser:
             )
         )
         race = self._race()
-        entrants = [
-            self._enter(race, child, brief) if child else []
-            for child, brief in zip(children, briefs, strict=True)
-        ]
-        better = await race.try_targets([runner for runners in entrants for runner in runners])
-        for runners, brief in zip(entrants, briefs, strict=True):
+        better = await self._try_targets(race, children, briefs)
+        for runner, brief in zip(better, briefs, strict=True):
             for symptom in dict.fromkeys(blame.symptom(entry.last) for entry in brief.failures):
-                blame.learn(symptom, brief.component, helped=any(r in better for r in runners))
-        survivors = await race.try_guards(better)
+                blame.learn(symptom, brief.component, helped=runner is not None)
+        survivors = await race.try_guards(list(filter(None, better)))
         if left_out := await combine(ledger, race, survivors):
             await self._merge_by_model(left_out)
         return bool(survivors)
 
-    def _enter(self, race: Race, child: Candidate, brief: scouting.Brief) -> list[Runner]:
-        """The child with its focused edits, and apart from it any deletions that may be meant."""
+    async def _try_targets(
+        self, race: Race, children: list[Candidate | None], briefs: list[scouting.Brief]
+    ) -> list[Runner | None]:
+        """For each child, the first version of it that fixes some of its rows, if one does."""
+        untried = {
+            number: self._versions(race, child, brief)
+            for number, (child, brief) in enumerate(zip(children, briefs, strict=True))
+            if child
+        }
+        found: dict[int, Runner] = {}
+        while runners := {n: runner for n, own in untried.items() if (runner := next(own, None))}:
+            better = await race.try_targets(list(runners.values()))
+            found |= {number: runner for number, runner in runners.items() if runner in better}
+            untried = {number: untried[number] for number in runners if number not in found}
+        return [found.get(number) for number in range(len(children))]
+
+    def _versions(self, race: Race, child: Candidate, brief: scouting.Brief) -> Iterator[Runner]:
+        """The child with its focused edits, and then also with the general ones that may be meant."""
         name, failures, passes = brief
         before, after = self._ledger.leader.texts[name], child.texts[name]
         unquoted = self._focus.without_quotes(before, after, [e.row for e in failures + passes])
-        if not (edits := edits_between(name, before, unquoted)):
-            self._search.reject(child, "it only quotes rows or moves passages")
-            return []
+        if not (written := edits_between(name, before, unquoted)):
+            self._search.reject(child, "it only quotes rows, or moves or reformats passages")
+            return
+        edits = [e for e in written if e.stands_alone] or [Edit(name, None, before, unquoted)]
         focused = [edit for edit in edits if self._focus.keeps(edit, failures)] or edits
-        if focused == edits and unquoted == after:
-            return [race.enter(child, edits, failures)]
+        if focused == written and unquoted == after:
+            yield race.enter(child, edits, failures)
+            return
         self._search.reject(child, "it races without its edits that are beside the point")
-        deletions = [edit for edit in edits if edit not in focused and not edit.new]
-        general = [edit for edit in deletions if not race.case(edit).is_specific]
-        parts = [(race.child([child], own, "trim"), own) for own in (focused, general) if own]
-        return [race.enter(part, own, failures) for part, own in parts if part]
+        if trimmed := race.child([child], focused, "trim"):
+            yield race.enter(trimmed, focused, failures)
+        # Without its other edits the text may be too long, or lack a variable.
+        meant = [
+            edit
+            for edit in edits
+            if edit in focused or not trimmed or (edit.old and self._focus.is_general(edit))
+        ]
+        if meant != focused and (fuller := race.child([child], meant, "trim")):
+            yield race.enter(fuller, meant, failures)
 
     async def _merge_by_model(self, runners: list[Runner]) -> None:
         """Have the model join rewrites that a diff cannot, and race what it writes."""
@@ -97,7 +119,5 @@ class Reviser:
             Revision(ledger.leader, name, builder=builder, source="merge")
         )
         race = self._race()
-        if child:
-            runners = self._enter(race, child, scouting.Brief(name, still_failing, []))
-            survivors = await race.try_guards(await race.try_targets(runners))
-            await combine(ledger, race, survivors)
+        better = await self._try_targets(race, [child], [scouting.Brief(name, still_failing, [])])
+        await combine(ledger, race, await race.try_guards(list(filter(None, better))))

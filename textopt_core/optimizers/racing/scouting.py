@@ -91,6 +91,9 @@ def _most_urgent(search: Search, failures: list[Entry], count: int) -> list[Entr
     scale = search.scale
 
     def urgency(entry: Entry) -> float:
-        return ((scale.high - entry.level) / scale.span or 1) * 0.85 ** entry.shown.total()
+        # While all scores are alike, only a row with none falls short, and that by a hair.
+        shortfall = (scale.high - entry.level) / scale.span
+        weight = 1 + (shortfall > 0) if scale.is_flat else shortfall or 1
+        return weight * 0.85 ** entry.shown.total()
 
     return sorted(search.rng.sample(failures, len(failures)), key=urgency, reverse=True)[:count]

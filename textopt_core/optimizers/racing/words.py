@@ -16,14 +16,14 @@ Words: TypeAlias = frozenset[str]
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_]+")
 _COMMON = 0.6
 # Each revision repeats nearly all the lines of its parent.
-_LINES_REMEMBERED = 10_000
+LINES_REMEMBERED = 10_000
 
 
 def words_of(text: str) -> Words:
     return frozenset(_WORD.findall(text.casefold()))
 
 
-@lru_cache(maxsize=_LINES_REMEMBERED)
+@lru_cache(maxsize=LINES_REMEMBERED)
 def phrase_of(text: str) -> str:
     """The words in order, with a space on both sides of each."""
     return " ".join(["", *_WORD.findall(text.casefold()), ""])
