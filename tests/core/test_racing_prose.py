@@ -57,7 +57,7 @@ def without(text, words):
     return edited({"x": text}, [edit])["x"]
 
 
-def search(task, seed, rewrite, **options):
+def search(task, seed, rewrite, /, **options):
     """Run a search whose reflection model returns `rewrite(text, rules that it lacks)`."""
 
     async def reflect(prompt):
@@ -212,6 +212,27 @@ def test_half_of_a_users_sentence_is_not_pruned_once_it_stands_alone(task):
     halves = "Never promise any customer a firm date of arrival.\nKeep our margins secret always."
     result = search(task, f"Route it.\n{own}", lambda t, r: appended(t.replace(own, halves), r))
     assert result.test_score == 1 and "margins secret" in result.best_candidate["system"]
+
+
+def test_a_users_sentence_is_not_lost_for_sharing_a_word_with_the_failures(task):
+    own = "\nNever promise a refund."
+    seed = f"Route each ticket to a queue.{own}"
+    result = search(task, seed, lambda text, rules: appended(text.replace(own, ""), rules))
+    assert result.test_score == 1 and own in result.best_candidate["system"]
+
+
+def test_a_users_sentence_is_not_lost_to_noise(task):
+    own, noise = "\nNever promise a date.", random.Random(0)
+
+    async def run(candidate, datum):
+        return task.answer(candidate["system"], {}, datum["text"]) if noise.random() > 0.2 else ""
+
+    def rewrite(text, rules):
+        return appended(text.replace(own, ""), rules)
+
+    seed = f"Route each ticket to a queue.{own}"
+    results = [search(task, seed, rewrite, run=run, seed=n, max_metric_calls=800) for n in range(5)]
+    assert sum(own in result.best_candidate["system"] for result in results) >= 4
 
 
 def test_a_users_sentence_is_not_pruned_for_being_added_to_another_component(task):

@@ -12,7 +12,7 @@ from textopt_core.engine.search import Search
 from textopt_core.optimizers.racing.edits import Edit
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
 from textopt_core.optimizers.racing.passages import is_frame, lines, wordings
-from textopt_core.optimizers.racing.words import phrase_of
+from textopt_core.optimizers.racing.words import phrase_of, words_of
 from textopt_core.protocols.records import Row
 from textopt_core.protocols.rows import fields_of
 
@@ -57,15 +57,18 @@ class Focus:
         """Whether an edit is about these failures, and about more than one row's own words."""
         if edit.at is None:
             return True
+        if self.loses_the_users(edit):
+            return False
         near, _ = self._ledger.near(edit.words)
         if not edit.old:
             return not (near and self._quotes(edit, near[0]))
         is_new_wording = bool(edit.new) and len(edit.words) > _FEW_WORDS
         return is_new_wording or any(e in failures for e in near[: max(8, len(near) // 2)])
 
-    def is_general(self, edit: Edit) -> bool:
-        """Whether it changes some words, and they do not point to particular rows."""
-        return bool(edit.words) and not self._ledger.near(edit.words)[1]
+    def loses_the_users(self, edit: Edit) -> bool:
+        """Whether an edit only takes away words of the user's. That needs evidence of its own."""
+        only_cuts = not edit.new or words_of(edit.new) < words_of(edit.old)
+        return only_cuts and self._ledger.changes_the_users(edit)
 
     def _quotes(self, edit: Edit, entry: Entry) -> bool:
         """Whether it repeats much of a row, and much more of it than this task's edits do."""

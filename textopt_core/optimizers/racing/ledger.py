@@ -136,6 +136,10 @@ class Ledger:
         if edit.new:
             self.credits[wording(edit.new)] += fixed
 
+    def changes_the_users(self, edit: Edit) -> bool:
+        """Whether an edit removes or replaces anything that stands for the user's own words."""
+        return not wordings(edit.old) <= self.added[edit.component]
+
     def note_additions(self, edits: Sequence[Edit]) -> None:
         """Note which passages of one reply's edits to the leader may be pruned later.
 
@@ -143,7 +147,7 @@ class Ledger:
         passage made mostly of words that the reply took out of theirs.
         """
         added, seed = self.added[edits[0].component], self._search.seed.texts[edits[0].component]
-        of_the_users = [edit for edit in edits if not wordings(edit.old) <= added]
+        of_the_users = list(filter(self.changes_the_users, edits))
         moved = frozenset[str]().union(*(words_of(e.old) - words_of(e.new) for e in of_the_users))
         added.update(
             wording(passage)
@@ -168,6 +172,9 @@ class Ledger:
 
     def fails(self, entry: Entry) -> bool:
         return entry.worths[-1] < self._pass_mark
+
+    def always_fails(self, entry: Entry) -> bool:
+        return max(entry.worths) < self._pass_mark
 
     def failing(self) -> list[Entry]:
         mark = self._pass_mark

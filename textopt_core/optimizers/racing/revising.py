@@ -12,12 +12,14 @@ from textopt_core.optimizers.racing.combining import combine
 from textopt_core.optimizers.racing.edits import Edit, edits_between
 from textopt_core.optimizers.racing.focus import Focus
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
+from textopt_core.optimizers.racing.passages import unpaired_tags
 from textopt_core.optimizers.racing.prompts import build_fix_prompt, merge_prompt
 from textopt_core.optimizers.racing.pruning import Pruner
 from textopt_core.optimizers.racing.race import Race, Runner
 from textopt_core.protocols.records import Candidate
 
 _MOST_AT_ONCE = 6
+_SECOND_LOOKS = 2
 _ROLLOUTS_A_REVISION, _ROLLOUTS_A_MERGE = 25, 13
 
 
@@ -58,54 +60,71 @@ class Reviser:
         )
         race = self._race()
         better = await self._try_targets(race, children, briefs)
-        for runner, brief in zip(better, briefs, strict=True):
+        for runners, brief in zip(better, briefs, strict=True):
             for symptom in dict.fromkeys(blame.symptom(entry.last) for entry in brief.failures):
-                blame.learn(symptom, brief.component, helped=runner is not None)
-        survivors = await race.try_guards(list(filter(None, better)))
+                blame.learn(symptom, brief.component, helped=bool(runners))
+        survivors = await race.try_guards([runner for runners in better for runner in runners])
         if left_out := await combine(ledger, race, survivors):
             await self._merge_by_model(left_out)
         return bool(survivors)
 
     async def _try_targets(
         self, race: Race, children: list[Candidate | None], briefs: list[scouting.Brief]
-    ) -> list[Runner | None]:
-        """For each child, the first version of it that fixes some of its rows, if one does."""
-        untried = {
-            number: self._versions(race, child, brief)
-            for number, (child, brief) in enumerate(zip(children, briefs, strict=True))
-            if child
-        }
-        found: dict[int, Runner] = {}
-        while runners := {n: runner for n, own in untried.items() if (runner := next(own, None))}:
-            better = await race.try_targets(list(runners.values()))
-            found |= {number: runner for number, runner in runners.items() if runner in better}
-            untried = {number: untried[number] for number in runners if number not in found}
-        return [found.get(number) for number in range(len(children))]
+    ) -> list[list[Runner]]:
+        """For each child, the first versions of it that fix some of its rows."""
+        untried = [
+            self._versions(race, child, brief) if child else iter(())
+            for child, brief in zip(children, briefs, strict=True)
+        ]
+        found: list[list[Runner]] = [[] for _ in children]
+        for _ in ("focused", "fuller"):
+            heats = [[] if won else next(own, []) for won, own in zip(found, untried, strict=True)]
+            better = await race.try_targets([runner for heat in heats for runner in heat])
+            for won, heat in zip(found, heats, strict=True):
+                won += [r for r in heat if r in better and not await self._cuts_by_luck(r)]
+        return found
 
-    def _versions(self, race: Race, child: Candidate, brief: scouting.Brief) -> Iterator[Runner]:
-        """The child with its focused edits, and then also with the general ones that may be meant."""
+    def _versions(
+        self, race: Race, child: Candidate, brief: scouting.Brief
+    ) -> Iterator[list[Runner]]:
+        """The child with its focused edits; then, if that fixes nothing, with others it may need."""
         name, failures, passes = brief
-        before, after = self._ledger.leader.texts[name], child.texts[name]
-        unquoted = self._focus.without_quotes(before, after, [e.row for e in failures + passes])
-        if not (written := edits_between(name, before, unquoted)):
-            self._search.reject(child, "it only quotes rows, or moves or reformats passages")
-            return
-        edits = [e for e in written if e.stands_alone] or [Edit(name, None, before, unquoted)]
-        focused = [edit for edit in edits if self._focus.keeps(edit, failures)] or edits
+        focus, before, after = self._focus, self._ledger.leader.texts[name], child.texts[name]
+        unquoted = focus.without_quotes(before, after, [e.row for e in failures + passes])
+        written = edits_between(name, before, unquoted)
+        if not (edits := [edit for edit in written if edit.stands_alone]):
+            if not written or unpaired_tags(unquoted) != unpaired_tags(before):
+                self._search.reject(child, "it only quotes rows, or changes order or markup")
+                return
+            edits = [Edit(name, None, before, unquoted)]
+        focused = [edit for edit in edits if focus.keeps(edit, failures)] or edits
         if focused == written and unquoted == after:
-            yield race.enter(child, edits, failures)
+            yield [race.enter(child, edits, failures)]
             return
         self._search.reject(child, "it races without its edits that are beside the point")
-        if trimmed := race.child([child], focused, "trim"):
-            yield race.enter(trimmed, focused, failures)
-        # Without its other edits the text may be too long, or lack a variable.
-        meant = [
-            edit
-            for edit in edits
-            if edit in focused or not trimmed or (edit.old and self._focus.is_general(edit))
-        ]
-        if meant != focused and (fuller := race.child([child], meant, "trim")):
-            yield race.enter(fuller, meant, failures)
+
+        def enter(own: list[Edit]) -> list[Runner]:
+            part = race.child([child], own, "trim") if own else None
+            return [race.enter(part, own, failures)] if part else []
+
+        dropped = [edit for edit in edits if edit not in focused and edit.old]
+        cuts = list(filter(focus.loses_the_users, dropped))
+        deletions = [edit for edit in dropped if not edit.new and edit not in cuts]
+        # With only its focused edits the text may be too long, or lack a variable.
+        trimmed = enter(focused) or enter(edits if focused != edits else [])
+        yield trimmed + enter([edit for edit in deletions if not race.case(edit).is_specific])
+        if cuts and trimmed and trimmed[0].edits == focused:
+            yield enter([edit for edit in edits if edit in focused or edit in cuts])
+
+    async def _cuts_by_luck(self, runner: Runner) -> bool:
+        """Whether it adds nothing, cuts the user's words, and had rows that pass without that."""
+        edits, ledger = runner.edits, self._ledger
+        if not (all(edit.old for edit in edits) and any(map(self._focus.loses_the_users, edits))):
+            return False
+        await ledger.look([entry.row for entry in runner.won] * _SECOND_LOOKS)
+        if is_luck := not all(map(ledger.always_fails, runner.won)):
+            ledger.drop(runner.candidate, "the rows that it fixed also pass with your own words")
+        return is_luck
 
     async def _merge_by_model(self, runners: list[Runner]) -> None:
         """Have the model join rewrites that a diff cannot, and race what it writes."""
@@ -119,5 +138,5 @@ class Reviser:
             Revision(ledger.leader, name, builder=builder, source="merge")
         )
         race = self._race()
-        better = await self._try_targets(race, [child], [scouting.Brief(name, still_failing, [])])
-        await combine(ledger, race, await race.try_guards(list(filter(None, better))))
+        [better] = await self._try_targets(race, [child], [scouting.Brief(name, still_failing, [])])
+        await combine(ledger, race, await race.try_guards(better))
