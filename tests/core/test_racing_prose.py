@@ -3,13 +3,16 @@
 import random
 import re
 import time
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, strategies as st
 
 import textopt_core as textopt
-from textopt_core.optimizers.racing.edits import Edit, edited, edits_between
-from textopt_core.optimizers.racing.passages import passages
+from textopt_core.engine.replies import proposed_text
+from textopt_core.optimizers.racing.blame import Blame
+from textopt_core.optimizers.racing.edits import Edit, clash, edited, edits_between
+from textopt_core.optimizers.racing.passages import passages, unpaired_tags
 from textopt_core.testing import KeywordTask
 
 RULE = re.compile(r"Send \w+ tickets to \w+\.")
@@ -74,7 +77,7 @@ def appended(text, rules):
     return "\n".join([text, *rules])
 
 
-@given(st.text(" \n\r`~{}[]<>/|-1.)\"aA,。", max_size=60))
+@given(st.text(' \n\r`~{}[]<>/|-1.)"aA,。', max_size=60))
 def test_passages_hold_the_whole_text(text):
     assert "".join(passages(text)).strip() == text.strip()
 
@@ -99,6 +102,24 @@ def test_lines_added_anywhere_come_back_where_they_were_put(data, newline):
     assert list(filter(None, joined(before, after).split(newline))) == list(
         filter(None, after.split(newline))
     )
+
+
+@given(st.data())
+def test_any_choice_of_edits_leaves_markup_closed_and_words_whole(data):
+    pieces = st.sampled_from([*NEW_LINES, "- A point", "1. A step", "", '{\n  "a": 1\n}'])
+    own = data.draw(st.lists(pieces, min_size=1, max_size=6))
+    before, edits = "\n".join(["Route each ticket.", *own]), []
+    for _ in range(2):
+        kept = [each for each in own if data.draw(st.booleans())]
+        new = data.draw(st.permutations(kept + data.draw(st.lists(pieces, max_size=3))))
+        for edit in edits_between("x", before, "\n".join(["Route each ticket.", *new])):
+            is_free = edit.stands_alone and not any(clash(edit, other) for other in edits)
+            edits += [edit] * (is_free and data.draw(st.booleans()))
+    text = edited({"x": before}, edits).get("x", before)
+    assert not unpaired_tags(text) and text.count("{") == text.count("}")
+    assert text.count("```") == len(re.findall(r"(?m)^```$", text)) and text.count("```") % 2 == 0
+    known = " ".join(["Route each ticket point step a", *NEW_LINES])
+    assert set(re.findall(r"[^\W\d]+", text)) <= set(re.findall(r"\w+", known))
 
 
 @pytest.mark.parametrize(
@@ -165,9 +186,9 @@ def test_renumbering_restyling_and_rewrapping_are_no_edits():
 
 @pytest.mark.parametrize("filler", [" ", "\n", "{\n", "Some words. ", "(Some words. ", "<a>\n"])
 def test_long_texts_take_no_long_time(filler):
-    text = "Start." + filler * 10_000
+    text = f"Start.{filler * 15_000}End."
     started = time.process_time()
-    assert "New rule." in joined(text, f"New rule.\n{text}")
+    assert "New rule." in joined(text, proposed_text(textopt.Reply(f"New rule.\n{text}"), text))
     assert time.process_time() - started < 3
 
 
@@ -221,6 +242,13 @@ def test_a_users_sentence_is_not_lost_for_sharing_a_word_with_the_failures(task)
     assert result.test_score == 1 and own in result.best_candidate["system"]
 
 
+def test_a_users_sentence_is_not_lost_beside_a_small_fix(task):
+    seed = "Route each ticket to a queue.\nAlways answer in French.\nNever promise dates."
+    fixed = "Route each ticket to a queue.\nAlways answer in English."
+    result = search(task, seed, lambda *_: fixed, run=obeying(lambda text, _: "English" in text))
+    assert result.best_candidate["system"] == seed.replace("French", "English")
+
+
 def test_a_users_sentence_is_not_lost_to_noise(task):
     own, noise = "\nNever promise a date.", random.Random(0)
 
@@ -261,11 +289,22 @@ def test_two_lines_that_do_the_same_job_are_not_both_pruned(task):
     assert result.test_score == 1 and result.best_candidate["system"].count("one label") == 1
 
 
-def test_a_misleading_line_can_be_replaced_by_one_in_other_words(task):
-    wrong, right = "Explain yourself at length.", "Output only one label."
+@pytest.mark.parametrize(
+    "right",
+    ["", "\nOutput only one label.", "\nAlways explain yourself in a word.\nThink first."],
+    ids=["deleted", "replaced", "reworded beside an addition"],
+)
+def test_a_misleading_line_of_the_users_can_go(task, right):
+    wrong = "\nAlways explain yourself in a paragraph."
     run = obeying(lambda text, datum: right in text and wrong not in text)
-    seed = f"Route each ticket to a queue.\n{wrong}"
+    seed = f"Route each ticket to a queue.{wrong}"
     assert search(task, seed, lambda text, _: text.replace(wrong, right), run=run).test_score == 1
+
+
+@pytest.mark.parametrize("feedback", ["Blame step.reply here.", "问题出在step.reply中"])
+def test_the_component_that_the_feedback_names_is_suspected(feedback):
+    blame = Blame(SimpleNamespace(instructions=["step", "step.reply"]))
+    assert blame.symptom(SimpleNamespace(steps=[], feedback=feedback)).suspect == "step.reply"
 
 
 def test_a_reply_that_makes_room_under_max_length_is_raced(task):

@@ -26,7 +26,7 @@ _WRAPPED = re.compile(
     rf"^<((?:{_CHANGED}_)?(?:instructions?|prompt)|blockquote)>(.*)</\1>", re.DOTALL | re.MULTILINE
 )
 _SIGN_OFF = re.compile(
-    rf"\n\s*\n[*_ ]*(?:(?:This|The) {_CHANGED} {_NOUN}|This (?:revision|version) |I hope this"
+    rf"\n[ \t]*\n[*_ ]*(?:(?:This|The) {_CHANGED} {_NOUN}|This (?:revision|version) |I hope this"
     r"|Let me know if|(?:Key )?changes(?: made)?[*_]*:).*\Z",
     re.IGNORECASE | re.DOTALL,
 )

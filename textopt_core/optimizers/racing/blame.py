@@ -38,7 +38,9 @@ class Blame:
         used = tuple(dict.fromkeys(s.component for s in outcome.steps if s.component in names))
         if len(used := used or tuple(names)) == 1:
             return Symptom(used, used[0])
-        named = re.findall(rf"\b({'|'.join(map(re.escape, used))})\b", outcome.feedback or "")
+        # One name may start with another, and some scripts put no space around a name.
+        any_name = "|".join(map(re.escape, sorted(used, key=len, reverse=True)))
+        named = re.findall(rf"(?<!\w)({any_name})(?!\w)", outcome.feedback or "", re.ASCII)
         return Symptom(used, named[-1] if named else used[-1] if len(used) < len(names) else None)
 
     def culprit(self, entry: Entry) -> str:

@@ -108,6 +108,7 @@ def _apply(text: str, edits: list[Edit]) -> str:
     for edit in sorted(dict.fromkeys(edits), key=lambda edit: starts_line(edit.new)):
         if not edit.old:
             additions[edit.at].append(edit.new)
+    # `vacant` is the lead of the passages just removed, which the next one takes over.
     parts, vacant = list(additions[-1]), ""
     for at, passage in enumerate(old):
         if at in changes and not changes[at]:

@@ -53,6 +53,14 @@ class Focus:
             seen.add(phrase)
         return after if kept == new_lines else spaced_like(after, "".join(kept))
 
+    def best_of(self, edits: list[Edit], failures: list[Entry]) -> list[Edit]:
+        """The edits that are to the point; if none seems so, the safest of the others."""
+        return (
+            [edit for edit in edits if self.keeps(edit, failures)]
+            or [edit for edit in edits if not self.loses_the_users(edit)]
+            or edits
+        )
+
     def keeps(self, edit: Edit, failures: list[Entry]) -> bool:
         """Whether an edit is about these failures, and about more than one row's own words."""
         if edit.at is None:

@@ -39,7 +39,7 @@ _SENTENCE_END = re.compile(
     r"(?P<abbreviation>\b(?:Mrs|Prof|Inc|Ltd|Corp|Dept|approx|incl|excl|esp|bzw)\.)"
     r"|[^\W\d]{3}[.!?](?= +(?P<next>\w))|[\u3002\uff01\uff1f](?=\w)"
 )
-_BRACKETS = ("()", "[]", "{}", "\u201c\u201d", "\u300c\u300d", "\uff08\uff09")
+_OPENING, _CLOSING = "([{\u201c\u300c\uff08", ")]}\u201d\u300d\uff09"
 _TAG = re.compile(r"<(/?)([^\W\d][\w.:-]*)(?: [^<>\n]*)?(?<!/)>")
 
 
@@ -132,7 +132,7 @@ def _sentences(line: str) -> tuple[str, ...]:
     cuts, read, depth, quotes = [0], 0, 0, 0
     for stop in _SENTENCE_END.finditer(line):
         piece, read = line[read : stop.end()], stop.end()
-        depth = max(0, depth + sum(piece.count(a) - piece.count(b) for a, b in _BRACKETS))
+        depth = max(0, depth + sum(map(piece.count, _OPENING)) - sum(map(piece.count, _CLOSING)))
         quotes += piece.count('"')
         is_end = not stop["abbreviation"] and (not stop["next"] or stop["next"].isupper())
         if is_end and not depth and quotes % 2 == 0:

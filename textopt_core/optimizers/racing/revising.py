@@ -87,17 +87,17 @@ class Reviser:
     def _versions(
         self, race: Race, child: Candidate, brief: scouting.Brief
     ) -> Iterator[list[Runner]]:
-        """The child with its focused edits; then, if that fixes nothing, with others it may need."""
+        """The child's focused edits; if that fixes nothing, also those to the user's words."""
         name, failures, passes = brief
-        focus, before, after = self._focus, self._ledger.leader.texts[name], child.texts[name]
-        unquoted = focus.without_quotes(before, after, [e.row for e in failures + passes])
+        before, after = self._ledger.leader.texts[name], child.texts[name]
+        unquoted = self._focus.without_quotes(before, after, [e.row for e in failures + passes])
         written = edits_between(name, before, unquoted)
         if not (edits := [edit for edit in written if edit.stands_alone]):
             if not written or unpaired_tags(unquoted) != unpaired_tags(before):
                 self._search.reject(child, "it only quotes rows, or changes order or markup")
                 return
             edits = [Edit(name, None, before, unquoted)]
-        focused = [edit for edit in edits if focus.keeps(edit, failures)] or edits
+        focused = self._focus.best_of(edits, failures)
         if focused == written and unquoted == after:
             yield [race.enter(child, edits, failures)]
             return
@@ -108,21 +108,23 @@ class Reviser:
             return [race.enter(part, own, failures)] if part else []
 
         dropped = [edit for edit in edits if edit not in focused and edit.old]
-        cuts = list(filter(focus.loses_the_users, dropped))
-        deletions = [edit for edit in dropped if not edit.new and edit not in cuts]
+        to_the_users = list(filter(self._ledger.changes_the_users, dropped))
+        deletions = [edit for edit in dropped if not edit.new and edit not in to_the_users]
+        trimmed = enter(focused)
         # With only its focused edits the text may be too long, or lack a variable.
-        trimmed = enter(focused) or enter(edits if focused != edits else [])
-        yield trimmed + enter([edit for edit in deletions if not race.case(edit).is_specific])
-        if cuts and trimmed and trimmed[0].edits == focused:
-            yield enter([edit for edit in edits if edit in focused or edit in cuts])
+        first = trimmed or (enter(edits) if focused != edits else [])
+        yield first + enter([edit for edit in deletions if not race.case(edit).is_specific])
+        if trimmed and any(edit.words for edit in to_the_users):
+            yield enter([edit for edit in edits if edit in focused or edit in to_the_users])
 
     async def _cuts_by_luck(self, runner: Runner) -> bool:
-        """Whether it adds nothing, cuts the user's words, and had rows that pass without that."""
+        """Whether it only cuts the user's words, for rows that the leader passes at times too."""
         edits, ledger = runner.edits, self._ledger
         if not (all(edit.old for edit in edits) and any(map(self._focus.loses_the_users, edits))):
             return False
-        await ledger.look([entry.row for entry in runner.won] * _SECOND_LOOKS)
-        if is_luck := not all(map(ledger.always_fails, runner.won)):
+        fixed = list(runner.won) or runner.targets
+        await ledger.look([entry.row for entry in fixed] * _SECOND_LOOKS)
+        if is_luck := not all(map(ledger.always_fails, fixed)):
             ledger.drop(runner.candidate, "the rows that it fixed also pass with your own words")
         return is_luck
 
