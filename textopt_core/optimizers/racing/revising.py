@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from textopt_core.engine.reflections import Revision
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.racing import scouting
 from textopt_core.optimizers.racing.blame import Blame
 from textopt_core.optimizers.racing.combining import combine
-from textopt_core.optimizers.racing.edits import edits_between
+from textopt_core.optimizers.racing.edits import Edit, edits_between
 from textopt_core.optimizers.racing.focus import Focus
 from textopt_core.optimizers.racing.ledger import Entry, Ledger
+from textopt_core.optimizers.racing.passages import unpaired_tags
 from textopt_core.optimizers.racing.prompts import build_fix_prompt, merge_prompt
 from textopt_core.optimizers.racing.pruning import Pruner
 from textopt_core.optimizers.racing.race import Race, Runner
 from textopt_core.protocols.records import Candidate
 
 _MOST_AT_ONCE = 6
+_SECOND_LOOKS = 2
 _ROLLOUTS_A_REVISION, _ROLLOUTS_A_MERGE = 25, 13
 
 
@@ -55,35 +59,74 @@ class Reviser:
             )
         )
         race = self._race()
-        entrants = [
-            self._enter(race, child, brief) if child else []
-            for child, brief in zip(children, briefs, strict=True)
-        ]
-        better = await race.try_targets([runner for runners in entrants for runner in runners])
-        for runners, brief in zip(entrants, briefs, strict=True):
+        better = await self._try_targets(race, children, briefs)
+        for runners, brief in zip(better, briefs, strict=True):
             for symptom in dict.fromkeys(blame.symptom(entry.last) for entry in brief.failures):
-                blame.learn(symptom, brief.component, helped=any(r in better for r in runners))
-        survivors = await race.try_guards(better)
+                blame.learn(symptom, brief.component, helped=bool(runners))
+        survivors = await race.try_guards([runner for runners in better for runner in runners])
         if left_out := await combine(ledger, race, survivors):
             await self._merge_by_model(left_out)
         return bool(survivors)
 
-    def _enter(self, race: Race, child: Candidate, brief: scouting.Brief) -> list[Runner]:
-        """The child with its focused edits, and apart from it any deletions that may be meant."""
+    async def _try_targets(
+        self, race: Race, children: list[Candidate | None], briefs: list[scouting.Brief]
+    ) -> list[list[Runner]]:
+        """For each child, the first versions of it that fix some of its rows."""
+        untried = [
+            self._versions(race, child, brief) if child else iter(())
+            for child, brief in zip(children, briefs, strict=True)
+        ]
+        found: list[list[Runner]] = [[] for _ in children]
+        for _ in ("focused", "fuller"):
+            heats = [[] if won else next(own, []) for won, own in zip(found, untried, strict=True)]
+            better = await race.try_targets([runner for heat in heats for runner in heat])
+            for won, heat in zip(found, heats, strict=True):
+                won += [r for r in heat if r in better and not await self._cuts_by_luck(r)]
+        return found
+
+    def _versions(
+        self, race: Race, child: Candidate, brief: scouting.Brief
+    ) -> Iterator[list[Runner]]:
+        """The child's focused edits; if that fixes nothing, also those to the user's words."""
         name, failures, passes = brief
         before, after = self._ledger.leader.texts[name], child.texts[name]
         unquoted = self._focus.without_quotes(before, after, [e.row for e in failures + passes])
-        if not (edits := edits_between(name, before, unquoted)):
-            self._search.reject(child, "it only quotes rows or moves passages")
-            return []
-        focused = [edit for edit in edits if self._focus.keeps(edit, failures)] or edits
-        if focused == edits and unquoted == after:
-            return [race.enter(child, edits, failures)]
+        written = edits_between(name, before, unquoted)
+        if not (edits := [edit for edit in written if edit.stands_alone]):
+            if not written or unpaired_tags(unquoted) != unpaired_tags(before):
+                self._search.reject(child, "it only quotes rows, or changes order or markup")
+                return
+            edits = [Edit(name, None, before, unquoted)]
+        focused = self._focus.best_of(edits, failures)
+        if focused == written and unquoted == after:
+            yield [race.enter(child, edits, failures)]
+            return
         self._search.reject(child, "it races without its edits that are beside the point")
-        deletions = [edit for edit in edits if edit not in focused and not edit.new]
-        general = [edit for edit in deletions if not race.case(edit).is_specific]
-        parts = [(race.child([child], own, "trim"), own) for own in (focused, general) if own]
-        return [race.enter(part, own, failures) for part, own in parts if part]
+
+        def enter(own: list[Edit]) -> list[Runner]:
+            part = race.child([child], own, "trim") if own else None
+            return [race.enter(part, own, failures)] if part else []
+
+        dropped = [edit for edit in edits if edit not in focused and edit.old]
+        to_the_users = list(filter(self._ledger.changes_the_users, dropped))
+        deletions = [edit for edit in dropped if not edit.new and edit not in to_the_users]
+        trimmed = enter(focused)
+        # With only its focused edits the text may be too long, or lack a variable.
+        first = trimmed or (enter(edits) if focused != edits else [])
+        yield first + enter([edit for edit in deletions if not race.case(edit).is_specific])
+        if trimmed and any(edit.words for edit in to_the_users):
+            yield enter([edit for edit in edits if edit in focused or edit in to_the_users])
+
+    async def _cuts_by_luck(self, runner: Runner) -> bool:
+        """Whether it only cuts the user's words, for rows that the leader passes at times too."""
+        edits, ledger = runner.edits, self._ledger
+        if not (all(edit.old for edit in edits) and any(map(self._focus.loses_the_users, edits))):
+            return False
+        fixed = list(runner.won) or runner.targets
+        await ledger.look([entry.row for entry in fixed] * _SECOND_LOOKS)
+        if is_luck := not all(map(ledger.always_fails, fixed)):
+            ledger.drop(runner.candidate, "the rows that it fixed also pass with your own words")
+        return is_luck
 
     async def _merge_by_model(self, runners: list[Runner]) -> None:
         """Have the model join rewrites that a diff cannot, and race what it writes."""
@@ -97,7 +140,5 @@ class Reviser:
             Revision(ledger.leader, name, builder=builder, source="merge")
         )
         race = self._race()
-        if child:
-            runners = self._enter(race, child, scouting.Brief(name, still_failing, []))
-            survivors = await race.try_guards(await race.try_targets(runners))
-            await combine(ledger, race, survivors)
+        [better] = await self._try_targets(race, [child], [scouting.Brief(name, still_failing, [])])
+        await combine(ledger, race, await race.try_guards(better))
