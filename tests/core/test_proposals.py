@@ -196,3 +196,15 @@ def test_no_text_breaks_out_of_a_demo(pairs):
 
 def test_fill_leaves_other_braces_alone():
     assert textopt.fill('{q} {"a": 1} {} {other} }', q="{other}") == '{other} {"a": 1} {} {other} }'
+
+
+@pytest.mark.parametrize(
+    "reply", ["~~~text\nBe kind.\n~~~", '"""Be kind."""', 'Sure:\n"""\nBe kind.\n"""']
+)
+def test_tildes_or_triple_quotes_around_a_proposal_are_removed(reply):
+    assert proposed_text(textopt.Reply(reply), "Be brief.") == "Be kind."
+
+
+def test_triple_quotes_that_the_prompt_uses_stay():
+    text = '"""{ticket}""" is a ticket. Reply in """quotes"""'
+    assert proposed_text(textopt.Reply(text), "Route {ticket}.") == text

@@ -25,6 +25,7 @@ _LABEL = re.compile(rf"\A[#* ]*(?:{_CHANGED} )?(?:instruction|prompt)[* ]*:[* ]*
 _WRAPPED = re.compile(
     rf"^<((?:{_CHANGED}_)?(?:instructions?|prompt)|blockquote)>(.*)</\1>", re.DOTALL | re.MULTILINE
 )
+_QUOTED = re.compile(r'(~~~|""")(?:(?<=~)\w*\n)?((?:(?!\1).)*)\1', re.DOTALL)
 _SIGN_OFF = re.compile(
     rf"\n[ \t]*\n[*_ ]*(?:(?:This|The) {_CHANGED} {_NOUN}|This (?:revision|version) |I hope this"
     r"|Let me know if|(?:Key )?changes(?: made)?[*_]*:).*\Z",
@@ -53,6 +54,8 @@ def proposed_text(reply: Reply, current: str) -> str:
         text = _without_chatter(text, current)
     if (wrapped := _WRAPPED.fullmatch(text.strip())) and f"<{wrapped[1]}>" not in current:
         text = wrapped[2]
+    if (quoted := _QUOTED.fullmatch(text.strip())) and quoted[1] not in current:
+        text = quoted[2]
     if not _LABEL.match(current):
         text = _LABEL.sub("", text.strip())
     if not text.strip():

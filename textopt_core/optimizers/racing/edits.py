@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 from textopt_core.engine.replies import spaced_like
@@ -20,10 +20,17 @@ from textopt_core.optimizers.racing.passages import (
     with_lead,
     wording,
 )
-from textopt_core.optimizers.racing.words import Index, Words, changed_words, words_of
+from textopt_core.optimizers.racing.words import (
+    LINES_REMEMBERED,
+    Index,
+    Words,
+    changed_words,
+    words_of,
+)
 
 _SAME_PASSAGE = 0.5
 _MOST_ADDITIONS = 6
+_passage_words = lru_cache(LINES_REMEMBERED)(words_of)
 
 
 @dataclass(frozen=True)
@@ -169,8 +176,9 @@ def _match(old: list[str], new: list[str]) -> dict[int, int]:
         return origin
     index: Index[int] = Index()
     for number, passage in enumerate(old + new):
-        index.put(number, words_of(passage))
-    weights = [index.weight(words) for words in index.words.values()]
+        index.put(number, _passage_words(passage))
+    unmatched = [len(old) + number for number in range(len(new)) if number not in origin]
+    weights = {at: index.weight(index.words[at]) for at in [*free, *unmatched]}
     pairs = [
         (-likeness, number, at)
         for number, passage in enumerate(new)

@@ -188,7 +188,7 @@ class Ledger:
         """Whether the row goes well enough, and steadily enough, for harm to show on it."""
         low, last = self._scale.low, entry.worths[-1]
         if self._scale.is_flat:  # a row with a score can still lose it by raising
-            return self._scale.is_stuck and not entry.stale and last >= low
+            return last >= low > 0 and not entry.stale
         room = last - low > 2 * self.tolerance
         return room and not entry.stale and 2 * (entry.level - low) > last - low
 

@@ -88,6 +88,7 @@ def unpaired_tags(text: str) -> dict[str, int]:
     return {name: depth for name, depth in depths.items() if depth and name in at_an_edge}
 
 
+@lru_cache(maxsize=LINES_REMEMBERED)
 def is_frame(passage: str) -> bool:
     """Whether other passages depend on it, as they do on a lone tag or on the head of a table."""
     return bool(unpaired_tags(passage) or re.match(_TABLE_HEAD, passage.lstrip()))
