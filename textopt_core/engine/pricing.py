@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from textopt_core.protocols.usage import Model, ModelCall, Price, Usage
@@ -105,10 +107,12 @@ class Pricing:
             return (call.input_tokens * price.input + call.output_tokens * price.output) / 1e6
         if call.cost_usd is not None or not counted:
             return call.cost_usd
-        return _listed_dollars(call)
+        return _listed_dollars(call, time.time() // 60)
 
 
-def _listed_dollars(call: ModelCall) -> float | None:
+@lru_cache(maxsize=10_000)
+def _listed_dollars(call: ModelCall, minute: float) -> float | None:
+    """Remembered for a minute only, since some prices change with the time of day."""
     import genai_prices
 
     usage = genai_prices.Usage(

@@ -18,7 +18,7 @@ def snake_case(name: str) -> str:
 
 def key(name: str) -> str:
     """What `Customer Id`, `customer_id` and `customerId` have in common."""
-    return snake_case(name).replace("_", "")
+    return _GAPS.sub("", unicodedata.normalize("NFC", name)).lower()
 
 
 def absent(wanted: Iterable[str], found: Iterable[str]) -> list[str]:

@@ -14,7 +14,7 @@ from textopt_core.optimizers.racing.passages import (
     joined,
     lead,
     passages,
-    renumbered,
+    renumbered_like,
     starts_line,
     unpaired_tags,
     with_lead,
@@ -129,11 +129,7 @@ def _apply(text: str, edits: list[Edit]) -> str:
         if own and vacant:
             own[0], vacant = with_lead(_wider(vacant, lead(own[0])), own[0]), ""
         parts += own
-    new = joined(parts)
-    # Numbers that did not count from 1 may be names, such as grades.
-    if renumbered(old) == list(old):
-        new = "".join(renumbered(passages(new)))
-    return spaced_like(text, new)
+    return spaced_like(text, renumbered_like(text, joined(parts)))
 
 
 def _wider(vacant: str, own: str) -> str:

@@ -65,6 +65,7 @@ def wordings(text: str) -> frozenset[str]:
     return frozenset(map(wording, passages(text)))
 
 
+@lru_cache(maxsize=LINES_REMEMBERED)
 def lead(passage: str) -> str:
     return found[0] if (found := _LEAD.match(passage)) else ""
 
@@ -104,7 +105,19 @@ def joined(parts: Iterable[str]) -> str:
     return "".join(done)
 
 
-def renumbered(parts: Sequence[str]) -> list[str]:
+def renumbered_like(before: str, after: str) -> str:
+    """`after` with its lists renumbered, unless those of `before` had numbers that are names."""
+    if _NUMBER.search(after) and _counts_from_one(before):
+        return "".join(_renumbered(passages(after)))
+    return after
+
+
+@lru_cache(maxsize=64)
+def _counts_from_one(text: str) -> bool:
+    return _renumbered(passages(text)) == list(passages(text))
+
+
+def _renumbered(parts: Sequence[str]) -> list[str]:
     """The passages, with each numbered list counting from 1."""
     counts: dict[int, int] = {}
     done = []
