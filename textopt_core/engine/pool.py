@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from textopt_core.engine.plan import Plan
 from textopt_core.engine.reporting import Reporting
 from textopt_core.engine.scale import Mark, Scale, mean_score
+from textopt_core.engine.sharing import SharedTexts
 from textopt_core.protocols.events import CandidateRejected, CandidateValidated, LeaderChanged
 from textopt_core.protocols.plain import digest
 from textopt_core.protocols.records import Candidate, Outcome
@@ -24,17 +26,21 @@ class Pool:
     ) -> None:
         self._plan, self._scale, self._reporting = plan, scale, reporting
         self._on_new_leader = on_new_leader
-        self._by_content: dict[str, Candidate] = {}
+        self._by_content: dict[str, int] = {}
+        self._texts: list[SharedTexts] = []
+        # A candidate holds its whole texts, so it lives only while the search refers to it.
+        self._in_use: WeakValueDictionary[int, Candidate] = WeakValueDictionary()
         self.records: list[CandidateRecord] = []
         self.sweeps: dict[int, tuple[Mark, ...]] = {}
         self.seed = self.leader = self._add(plan.task.seed_candidate, (), "seed", 0)
-        self._by_content[_content(self.seed.texts)] = self.seed
+        self._by_content[_content(self.seed.texts)] = self.seed.id
         self.optimizer_picks = False
         self.admitted = 0
         self.refused_in_a_row = 0
 
     def find(self, texts: Mapping[str, str]) -> Candidate | None:
-        return self._by_content.get(_content({**self.seed.texts, **texts}))
+        id = self._by_content.get(_content({**self.seed.texts, **texts}))
+        return None if id is None else self._in_use.get(id) or self._candidate(id, self._texts[id])
 
     def admit(
         self,
@@ -51,8 +57,8 @@ class Pool:
             if text != before[name]:
                 objection = objection or self._objection(name, text)
         if not objection:
-            twin = self._by_content.setdefault(_content(child.texts), child)
-            objection = None if twin is child else f"it repeats candidate {twin.id}"
+            twin = self._by_content.setdefault(_content(child.texts), child.id)
+            objection = None if twin == child.id else f"it repeats candidate {twin}"
         if objection:
             self.refused_in_a_row += 1
             self.reject(child, objection)
@@ -68,8 +74,9 @@ class Pool:
         )
 
     def update(self, candidate: Candidate, **changes: Any) -> CandidateRecord:
-        self.records[candidate.id] = replace(self.records[candidate.id], **changes)
-        return self.records[candidate.id]
+        id = candidate.id
+        self.records[id] = replace(self.records[id], texts=self._texts[id], **changes)
+        return self.records[id]
 
     def add_sweep(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
         self.sweeps[candidate.id] = tuple(map(Mark.of, outcomes))
@@ -100,8 +107,16 @@ class Pool:
         self, texts: Mapping[str, str], parents: Sequence[Candidate], source: str, iteration: int
     ) -> Candidate:
         id, parent_ids = len(self.records), tuple(parent.id for parent in parents)
-        self.records.append(CandidateRecord(id, dict(texts), parent_ids, source, iteration))
-        return Candidate(id, MappingProxyType(dict(texts)), parent_ids, source, iteration)
+        self._texts.append(SharedTexts(texts, self._texts[parent_ids[0]] if parents else None))
+        self.records.append(CandidateRecord(id, self._texts[id], parent_ids, source, iteration))
+        return self._candidate(id, texts)
+
+    def _candidate(self, id: int, texts: Mapping[str, str]) -> Candidate:
+        record = self.records[id]
+        candidate = self._in_use[id] = Candidate(
+            id, MappingProxyType(dict(texts)), record.parents, record.source, record.iteration
+        )
+        return candidate
 
     def _objection(self, name: str, text: str) -> str | None:
         component, cap = self._plan.components[name], self._plan.task.length_cap(name)

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from textopt_core.engine.journal import Journal
@@ -14,32 +16,37 @@ from textopt_core.engine.secrets import Redactor
 from textopt_core.protocols.plain import Json, digest
 from textopt_core.protocols.result import CandidateRecord, Result
 
+_RECENT_CANDIDATES = 256
+
 
 class TextStore:
     """Puts texts in the journal when they are first named."""
 
     def __init__(self, journal: Journal, redactor: Redactor) -> None:
         self._journal, self._redactor = journal, redactor
-        self._digests: dict[tuple[tuple[str, str], ...], str] = {}
+        self._stored = lru_cache(_RECENT_CANDIDATES)(self._store)
+        self._record_digests: dict[int, str] = {}
 
     def digest(self, texts: Mapping[str, str]) -> str:
-        key = tuple(texts.items())
-        if (name := self._digests.get(key)) is None:
-            name = digest(dict(texts))
-            self._journal.put_candidate(name, self._redactor.clean(json.dumps(dict(texts))))
-            self._digests[key] = name
-        return name
+        return self._stored(tuple(texts.items()))
 
     def record_json(self, record: CandidateRecord) -> str:
-        return self._redactor.clean(json.dumps(self._by_digest(vars(record))))
+        return self._redactor.clean(json.dumps(self._by_digest(record)))
 
     def result_json(self, result: Result) -> str:
-        form = result.to_json()
-        form["candidates"] = list(map(self._by_digest, form["candidates"]))
+        form = replace(result, candidates=[]).to_json()
+        form["candidates"] = list(map(self._by_digest, result.candidates))
         return self._redactor.clean(json.dumps(form))
 
-    def _by_digest(self, record: Json) -> Json:
-        return record | {"texts": self.digest(record["texts"])}
+    def _store(self, items: tuple[tuple[str, str], ...]) -> str:
+        name = digest(texts := dict(items))
+        self._journal.put_candidate(name, self._redactor.clean(json.dumps(texts)))
+        return name
+
+    def _by_digest(self, record: CandidateRecord) -> Json:
+        if record.id not in self._record_digests:
+            self._record_digests[record.id] = self.digest(record.texts)
+        return vars(record) | {"texts": self._record_digests[record.id]}
 
 
 def record_from(form: Json, texts: Mapping[str, Json]) -> CandidateRecord:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -69,6 +70,18 @@ class RunWarning:
         return f"{self.code}: {self.message}"
 
 
+class _ReadAsDict:
+    """A field that keeps any mapping, however compact, and gives a plain dict."""
+
+    def __get__(self, record: CandidateRecord | None, owner: type) -> dict[str, str]:
+        if record is None:
+            raise AttributeError  # this tells the dataclass that there is no default
+        return dict(vars(record)["texts"])
+
+    def __set__(self, record: CandidateRecord, texts: Mapping[str, str]) -> None:
+        vars(record)["texts"] = texts
+
+
 @dataclass(frozen=True)
 class CandidateRecord:
     """One proposal and its fate.
@@ -88,10 +101,10 @@ class CandidateRecord:
     """
 
     id: int
-    texts: dict[str, str]
-    parents: tuple[int, ...]
-    source: str
-    iteration: int
+    texts: _ReadAsDict = _ReadAsDict()
+    parents: tuple[int, ...] = ()
+    source: str = "seed"
+    iteration: int = 0
     status: Literal["proposed", "rejected", "validated"] = "proposed"
     reason: str | None = None
     score: float | None = None
@@ -194,7 +207,7 @@ class Result(Report):
             "usage": vars(self.usage),
             "test_usage": vars(self.test_usage),
             "warnings": [vars(warning) for warning in self.warnings],
-            "candidates": [vars(record) for record in self.candidates],
+            "candidates": [vars(each) | {"texts": each.texts} for each in self.candidates],
         }
 
     @classmethod
