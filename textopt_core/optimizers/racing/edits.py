@@ -90,7 +90,7 @@ def edited(texts: Mapping[str, str], edits: Iterable[Edit]) -> dict[str, str]:
     by_component = defaultdict(list)
     for edit in edits:
         by_component[edit.component].append(edit)
-    return {name: _apply(texts[name], own) for name, own in by_component.items()}
+    return {name: _apply(texts[name], tuple(own)) for name, own in by_component.items()}
 
 
 def _in_blocks(edits: list[Edit]) -> list[Edit]:
@@ -105,7 +105,8 @@ def _in_blocks(edits: list[Edit]) -> list[Edit]:
     return blocks
 
 
-def _apply(text: str, edits: list[Edit]) -> str:
+@lru_cache(maxsize=16)
+def _apply(text: str, edits: tuple[Edit, ...]) -> str:
     if edits[0].at is None:
         return edits[0].new
     old = passages(text)
@@ -117,8 +118,11 @@ def _apply(text: str, edits: list[Edit]) -> str:
             additions[edit.at].append(edit.new)
     # `vacant` is the lead of the passages just removed, which the next one takes over.
     parts, vacant = list(additions[-1]), ""
+    touched = {*changes, *additions}
     for at, passage in enumerate(old):
-        if at in changes and not changes[at]:
+        if not vacant and at not in touched and at - 1 not in touched:
+            own = [passage]
+        elif at in changes and not changes[at]:
             vacant = _wider(vacant, lead(passage))
             own = additions[at]
         else:

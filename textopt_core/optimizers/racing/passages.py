@@ -17,6 +17,7 @@ from textopt_core.optimizers.racing.words import LINES_REMEMBERED
 _MARKER = r"(?:[-*+\u2022]|\d{1,3}[.)])[ ]+(?=\S)"
 _LEAD = re.compile(rf"\s*\n[ \t]*{_MARKER}|\s*")
 _NUMBER = re.compile(r"\d+(?=[.)] )")
+_NUMBERED_LINE = re.compile(r"\n[ \t]*\d+[.)] ")
 _TABLE_HEAD = r"\|[^\n]*\n[ \t]*\|[:| ]*-[-:| ]*(?<=\S)(?![^\n]*\w)"
 _LINE = re.compile(
     rf"""(?>\s*\n)(?P<indent>[ \t]*+)(?:
@@ -99,15 +100,16 @@ def joined(parts: Iterable[str]) -> str:
     """The passages as one text. One that has lost the sentence before it starts a line."""
     done: list[str] = []
     for part in parts:
-        stops = (".", "!", "?", *_FULL_WIDTH_STOPS) if lead(part) else _FULL_WIDTH_STOPS
-        fits = starts_line(part) or (done and done[-1].endswith(stops))
-        done.append(part if fits else with_lead("\n", part))
+        if "\n" not in (space := lead(part)):
+            stops = (".", "!", "?", *_FULL_WIDTH_STOPS) if space else _FULL_WIDTH_STOPS
+            part = part if done and done[-1].endswith(stops) else with_lead("\n", part)
+        done.append(part)
     return "".join(done)
 
 
 def renumbered_like(before: str, after: str) -> str:
     """`after` with its lists renumbered, unless those of `before` had numbers that are names."""
-    if _NUMBER.search(after) and _counts_from_one(before):
+    if _NUMBERED_LINE.search(f"\n{after}") and _counts_from_one(before):
         return "".join(_renumbered(passages(after)))
     return after
 
