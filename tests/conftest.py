@@ -1,6 +1,7 @@
 """Keeps every SDK on loopback. This runs before any of them is imported."""
 
 import os
+import signal
 import socket
 
 import pytest
@@ -58,3 +59,9 @@ def llm(server):
     from langchain_openai import ChatOpenAI
 
     return ChatOpenAI(model="gpt-4o-mini", base_url=server.base_url, api_key="test-key-0123456789")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_is_heard():
+    """A suite that a shell starts in the background inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
