@@ -65,7 +65,9 @@ class Task:
 
 def read(path):
     with open(path, encoding="utf-8", newline="") as file:
-        return [{"text": row["text"].strip(), "label": row["label"]} for row in csv.DictReader(file)]
+        return [
+            {"text": row["text"].strip(), "label": row["label"]} for row in csv.DictReader(file)
+        ]
 
 
 def banking(data, names):
@@ -190,7 +192,9 @@ def threads(data):
     rng, labels = random.Random(0), list(PROBLEMS.values())
     others = [r["text"] for r in read(data / "banking77-train.csv") if r["label"] not in PROBLEMS]
     histories = [
-        "\n".join(["Earlier messages:", *(f"> {' '.join(t.split())}" for t in rng.sample(others, 20))])
+        "\n".join(
+            ["Earlier messages:", *(f"> {' '.join(t.split())}" for t in rng.sample(others, 20))]
+        )
         for _ in range(3)
     ]
     rows, test = (

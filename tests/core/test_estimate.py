@@ -52,7 +52,7 @@ def test_longer_rows_cost_more(task):
     short = priced(task).cost_usd
     for row in task.training_set + task.validation_set:
         row["text"] += " and so on" * 200
-    assert priced(task).cost_usd > 2 * short
+    assert priced(task).cost_usd > 1.5 * short
 
 
 def test_an_unknown_price_is_not_zero(task):

@@ -156,8 +156,13 @@ def test_what_a_lost_worker_had_reported_is_charged(task, monkeypatch):
 
 
 def test_rollouts_that_wait_for_a_worker_do_not_start_once_the_dollars_are_gone(task):
-    result = sweep(task, executor=OneWorker(), max_cost_usd=0.0025)
-    assert (result.stop_reason, len(task.rollouts)) == ("max_cost_usd", 3)
+    @textopt.calls_model()
+    async def dearer(candidate, datum):
+        textopt.record_usage("task", cost_usd=0.01 * bool(task.rollouts))
+        return await task.run(candidate, datum)
+
+    result = sweep(task, run=dearer, executor=OneWorker(), max_cost_usd=0.025)
+    assert (result.stop_reason, len(task.rollouts)) == ("max_cost_usd", 4)
 
 
 @pytest.mark.parametrize("status", [400, 401, 503])

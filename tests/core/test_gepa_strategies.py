@@ -18,14 +18,14 @@ def scripted(table, objectives=None, seed=0, **settings):
     replies = iter(texts[1:])
 
     async def system(candidate, row):
-        return candidate["system"]
+        return candidate["system"] or texts[0]
 
     async def score(row, text):
         value = table[text][row] if row < 4 else texts.index(text) / 100
         return textopt.Score(value, objectives=(objectives or {}).get(text))
 
     return textopt.optimize(
-        seed_candidate={"system": texts[0]},
+        seed_candidate={"system": ""},
         adapter=textopt.FunctionAdapter(system, score),
         training_set=range(4, 10),
         validation_set=range(4),
@@ -120,7 +120,7 @@ def test_several_proposals_a_step_each_get_a_framing_and_some_are_kept(task, sel
         reflection_strategies=textopt.diverse_reflection_strategies(),
         max_iterations=1,
     )
-    assert len({prompt.split("\n\n")[-2] for prompt in task.prompts}) == 4
+    assert len({prompt.split("\n\n")[-3] for prompt in task.prompts}) == 4
     assert sum(record.status == "validated" for record in result.candidates[1:]) == swept
 
 

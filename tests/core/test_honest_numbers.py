@@ -182,7 +182,7 @@ def test_repeating_test_rows_does_not_narrow_the_interval(task):
 
 def test_the_summary_shows_the_gain_and_the_diff_as_text(task):
     result = run(task, reflect=lambda p: "<script>\x1b[2J Send refund tickets to billing.")
-    assert "95% interval" in str(result) and "-Route the ticket." in str(result)
+    assert "95% interval" in str(result) and "+<script>" in str(result)
     assert "\x1b" not in str(result)
     assert "&lt;script&gt;" in result._repr_html_()
     assert pickle.loads(pickle.dumps(result)) == copy.deepcopy(result) == result

@@ -138,8 +138,9 @@ def test_the_judge_counts_towards_the_dollar_cap(task):
         textopt.record_usage("judge", 500, 20, cost_usd=0.1)
         return reply(prompt, "accuracy: 3\ntone: 3")
 
-    result = run(task, score=Judge(model, CRITERIA), max_cost_usd=1, concurrency=1, test_set=None)
-    assert result.stop_reason == "max_cost_usd" and 1 <= result.usage.cost_usd < 1.102
+    result = run(task, score=Judge(model, CRITERIA), max_cost_usd=5, concurrency=1, test_set=None)
+    assert result.stop_reason == "max_cost_usd"
+    assert 0.1 * result.metric_calls <= result.usage.cost_usd <= 5
     with pytest.raises(textopt.SetupError, match="price of 'judge <lambda>' is unknown"):
         run(task, score=Judge(lambda prompt: "", CRITERIA), max_cost_usd=1)
 

@@ -149,7 +149,8 @@ def test_mipro_builds_menus_from_a_summary_tips_options_and_demos(task):
         component_options={"system": ["Mine."]},
     )
     result = run(task, reflect=reflect, optimizer=optimizer, concurrency=1)
-    assert result.menu["system"] == ["Route the ticket.", "Mine.", "Text 2.", "Text 3."]
+    written = [f"Route the ticket.\nText {number}." for number in (2, 3)]
+    assert result.menu["system"] == ["Route the ticket.", "Mine.", *written]
     assert all("All about tickets." in prompt for prompt in prompts[1:])
     assert sorted("Rhyme." in prompt for prompt in prompts[1:]) == [False, True]
     assert {"labels", "harvest"} <= sources(result) and result.menu["demos"][0] == ""
@@ -286,7 +287,7 @@ def test_a_run_that_validated_nothing_new_says_so(task):
     @textopt.calls_model()
     async def dear(prompt):
         textopt.record_usage("teacher", cost_usd=1)
-        return "Route it."
+        return "Route the ticket. Be brief."
 
     optimizer = RandomSearchOptimizer(variants=1)
     result = run(task, reflect=dear, optimizer=optimizer, max_cost_usd=0.5)

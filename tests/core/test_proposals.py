@@ -3,7 +3,8 @@ from hypothesis import given, strategies as st
 
 import textopt_core as textopt
 from helpers import codes, run
-from textopt_core.engine.prompting import fenced, render_records
+from textopt_core.engine.evidence import render_records
+from textopt_core.engine.prompting import fenced
 from textopt_core.engine.replies import UnusableReply, proposed_text
 from textopt_core.protocols.templates import FString
 
@@ -118,7 +119,7 @@ def test_content_blocks_are_joined_without_the_reasoning(task):
         "to billing.",
     ]
     assert run(task, reflect=lambda p: blocks).candidates[1].texts["system"] == (
-        "Send refund tickets to billing."
+        "Route the ticket.\nSend refund tickets to billing."
     )
 
 

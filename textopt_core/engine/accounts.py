@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
@@ -11,11 +12,13 @@ from typing import TypeAlias
 from textopt_core.engine.halt import SearchStopped
 from textopt_core.engine.journal import Journal, Kind, Totals
 from textopt_core.engine.pricing import PICO, Charge
+from textopt_core.engine.splits import Splits
 from textopt_core.protocols.events import Budget, Spend
 
 # Later candidates are longer than those measured so far, so they are slower and dearer.
 _MARGIN = 1.25
 _UNLIMITED = 10**12
+SHARE_FOR_TEST = 1 / 3
 
 Reading: TypeAlias = tuple[int, str]
 
@@ -28,14 +31,15 @@ class Accounts:
     that it retraces its steps however little of the budget is really left.
     """
 
-    def __init__(self, budget: Budget, journal: Journal, test_rows: int) -> None:
+    def __init__(self, budget: Budget, journal: Journal, splits: Splits) -> None:
         self.used = Totals()
         self.replaying = True
-        self._budget, self._journal, self._test_rows = budget, journal, test_rows
+        self._budget, self._journal, self._splits = budget, journal, splits
         self._started = time.monotonic()
-        self._seen: set[str] = set()
+        self._counted: set[str] = set()
+        self._charged: set[str] = set()
         self._recent_cost = 0.0
-        self._positions_read: set[str] = set()
+        self._path = 0  # a checksum of the calls asked for, which differs once a resume branches
 
     @property
     def seconds(self) -> float:
@@ -56,11 +60,18 @@ class Accounts:
         totals = self._journal.totals
         return Spend(totals.calls["rollout"], totals.picodollars / PICO, self.seconds)
 
+    def count(self, kind: Kind, key: str) -> None:
+        """Enter a call as the search asks for it. Asking again is free."""
+        if key not in self._counted:
+            self._counted.add(key)
+            self.used.calls[kind] += 1
+            self._path = zlib.crc32(key.encode(), self._path)
+
     def use(self, kind: Kind, key: str, charge: Charge) -> None:
-        """Enter a call that the search asked for. Asking again is free."""
-        if key not in self._seen:
-            self._seen.add(key)
-            self.used.add(kind, charge)
+        """Enter what a counted call cost, once."""
+        if key not in self._charged:
+            self._charged.add(key)
+            self.used.pay(kind, charge)
             if kind == "rollout":
                 # Quick to rise and slow to fall: what is left to pay for is the longest prompts.
                 step = charge.picodollars / PICO - self._recent_cost
@@ -72,17 +83,22 @@ class Accounts:
         paid = self._journal.totals.calls["rollout"] + uncommitted
         if kind == "rollout" and cap is not None and paid + fresh > cap:
             raise SearchStopped("max_metric_calls")
-        if self.replaying:
-            # If the search has branched off, the later readings were taken on another path.
-            self._journal.forget_readings(but=self._positions_read)
-            self.replaying = False
+        self.replaying = False
 
-    def admit(self, kind: Kind) -> None:
-        """Refuse one more attempt if the dollars or the seconds have run out."""
-        if self._budget.max_cost_usd and self._dollars_left(self._journal.totals, kind) <= 0:
+    def admit(self, kind: Kind, in_flight: int | None = None) -> None:
+        """Refuse one more attempt if the dollars or the seconds have run out.
+
+        Given the calls `in_flight`, also refuse one that would leave too little for a validation.
+        """
+        is_reserved = in_flight is not None and kind != "test" and self._splits.validation
+        rollouts = len(self._splits.validation) + (in_flight or 0) if is_reserved else 0
+        dollars, totals = rollouts * self._recent_cost, self._journal.totals
+        if self._budget.max_cost_usd and self._dollars_left(totals, kind) <= dollars:
             raise SearchStopped("max_cost_usd")
-        if self._budget.max_seconds and kind != "test" and self.seconds_left <= 0:
-            raise SearchStopped("max_seconds")
+        if self._budget.max_seconds and kind != "test":
+            pace = self._journal.facts.get("seconds_a_rollout", 0)
+            if self.seconds_left <= rollouts * pace:
+                raise SearchStopped("max_seconds")
 
     def note_sweep(self, before: Spend, rows: int) -> None:
         """Learn the pace from a sweep, if most of it was really run."""
@@ -112,9 +128,9 @@ class Accounts:
         if needed * _MARGIN >= self.seconds_left:
             self._journal.put(seconds_to_reflect=0, seconds_a_reflection=0, seconds_a_rollout=0)
 
-    def reading(self, uncommitted: int) -> Reading:
+    def reading(self, pending: int, lost: int) -> Reading:
         """The rollouts that can still be paid for, and the cap that says so."""
-        return self._journaled("", lambda totals: self._rollouts_left(totals, uncommitted))
+        return self._journaled("", lambda totals: self._rollouts_left(totals, pending, lost))
 
     def reflections_left(self, sweep: int, each: int) -> Reading:
         """How many can be made at once, with `each` rollouts apiece, and leave enough for `sweep`.
@@ -128,9 +144,7 @@ class Accounts:
 
     def _journaled(self, subject: str, left: Callable[[Totals], dict[str, int]]) -> Reading:
         """The least that any cap leaves. It is stored, so a replay decides as the first run did."""
-        position = f"{self.used.calls['rollout']} {self.used.calls['reflection']}{subject}"
-        if self.replaying:
-            self._positions_read.add(position)
+        position = f"{len(self._counted)} {self._path:x}{subject}"
         if (stored := self._journal.reading(position)) is not None:
             return stored[0], stored[1]
         counts = left(self.used if self.replaying else self._journal.totals)
@@ -139,17 +153,16 @@ class Accounts:
         self._journal.put_reading(position, reading)
         return reading
 
-    def _rollouts_left(self, totals: Totals, uncommitted: int) -> dict[str, int]:
+    def _rollouts_left(self, totals: Totals, pending: int, lost: int) -> dict[str, int]:
         left = {}
         if (cap := self._budget.max_metric_calls) is not None:
-            left["max_metric_calls"] = cap - totals.calls["rollout"] - uncommitted
+            left["max_metric_calls"] = cap - totals.calls["rollout"] - pending - lost
         if self._budget.max_cost_usd:
-            left["max_cost_usd"] = _how_many(
-                self._dollars_left(totals, "rollout"), self._recent_cost
-            )
+            dollars = self._dollars_left(totals, "rollout")
+            left["max_cost_usd"] = _how_many(dollars, self._recent_cost) - pending
         if self._budget.max_seconds:
             pace = self._journal.facts.get("seconds_a_rollout", 0)
-            left["max_seconds"] = _how_many(self.seconds_left, pace)
+            left["max_seconds"] = _how_many(self.seconds_left, pace) - pending
         return left
 
     def _reflections_left(self, totals: Totals, sweep: int, each: int) -> dict[str, int]:
@@ -169,7 +182,9 @@ class Accounts:
 
     def _dollars_left(self, totals: Totals, kind: Kind) -> float:
         cap = self._budget.max_cost_usd or math.inf
-        for_test = min(cap / 2, 2 * self._test_rows * self._recent_cost * _MARGIN)
+        for_test = min(
+            cap * SHARE_FOR_TEST, 2 * len(self._splits.test) * self._recent_cost * _MARGIN
+        )
         return cap - totals.picodollars / PICO - (0 if kind == "test" else for_test)
 
 

@@ -7,7 +7,8 @@ import json
 import random
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from textopt_core.engine.accounts import Accounts
 from textopt_core.engine.failures import Fault, classify, retry_after
@@ -17,6 +18,7 @@ from textopt_core.engine.pricing import FREE, Charge, Meter, Pricing
 from textopt_core.engine.secrets import Redactor
 from textopt_core.engine.task import Task
 from textopt_core.engine.throttle import Pace, Slots
+from textopt_core.engine.turns import Turns
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.plain import Json
 from textopt_core.protocols.usage import METER, models_of
@@ -30,13 +32,20 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Call(ABC):
-    """One thing to pay for, named by its content."""
+    """One thing to pay for, named by its content.
+
+    Attributes:
+        validates: It may use the dollars and seconds that are set aside for the last validation.
+        may_be_too_long: If it is refused, the caller tries a shorter one, so that is no outage.
+    """
 
     kind: Kind
     key: str
     meter: Meter
     attempts = 0
     ticket = 0
+    validates = False
+    may_be_too_long = False
 
     @abstractmethod
     async def perform(self) -> Json:
@@ -52,10 +61,20 @@ class Call(ABC):
 
 
 LOST = {"status": "lost"}
+_REFUSED = {"status": "lost", "refused": True}
+
+
+class _Loss(NamedTuple):
+    record: int
+    body: Json
+    charge: Charge
 
 
 class Dispatcher:
-    """Runs one batch at a time, so no decision can depend on the order in which calls finish."""
+    """Runs any number of batches at once, but hands back their results in the order asked for.
+
+    So no decision can depend on the order in which calls finish.
+    """
 
     def __init__(
         self, task: Task, journal: Journal, accounts: Accounts, halt: Halt, redactor: Redactor
@@ -65,36 +84,71 @@ class Dispatcher:
         self._pricing = Pricing(task.prices)
         self._pace = Pace(task.requests_per_minute, task.tokens_per_minute)
         self._slots = Slots(task.concurrency, self._pace)
-        self._turn = asyncio.Lock()
+        self._turns = Turns()
+        self._queue: deque[Call] = deque()
+        self._workers: set[asyncio.Task[None]] = set()
+        self._pending: dict[str, asyncio.Future[Json]] = {}
+        self._pending_calls: Counter[Kind] = Counter()
         # The records of calls lost since the last success of their kind. They stay mere attempts
         # until the provider is seen to be up, so that an outage leaves no holes in a resumed run.
-        self._lost: dict[Kind, dict[str, int]] = {"rollout": {}, "test": {}, "reflection": {}}
+        self._lost: dict[Kind, dict[str, _Loss]] = {"rollout": {}, "test": {}, "reflection": {}}
         self._late: deque[Meter] = deque()
         self._last_error: dict[Kind, BaseException] = {}
         self._uncharged: Counter[Kind] = Counter()
-        self._patience = 0
+        self._patience: Counter[Kind] = Counter()
 
     def remaining(self) -> tuple[int, str]:
         self._check_halt()
-        return self.accounts.reading(len(self._lost["rollout"]))
+        return self.accounts.reading(self._pending_calls["rollout"], len(self._lost["rollout"]))
+
+    def start(self, calls: Sequence[Call]) -> None:
+        """Count the calls, and begin those that have no result yet. All are of one kind."""
+        self._check_halt()
+        known = self._pending, self.journal
+        fresh = {
+            call.key: call
+            for call in calls
+            if all(call.key not in each for each in (*known, self._lost[call.kind]))
+        }
+        if fresh:
+            kind, concurrency = calls[0].kind, self._task.concurrency
+            unpaid = self._pending_calls["rollout"] + len(self._lost["rollout"])
+            self.accounts.reserve(kind, len(fresh), unpaid)
+            self._pending_calls[kind] += len(fresh)
+            # A few rows that always hang are no outage; most of a batch, or two whole waves, is.
+            self._patience[kind] = max(
+                3 if kind == "reflection" else 5,
+                min(2 * concurrency, self._pending_calls[kind] // 2),
+            )
+            loop = asyncio.get_running_loop()
+            self._pending |= {key: loop.create_future() for key in fresh}
+            self._queue += fresh.values()
+            for _ in range(min(len(fresh), concurrency - len(self._workers))):
+                self._workers.add(asyncio.create_task(self._work()))
+        for call in calls:
+            self.accounts.count(call.kind, call.key)
 
     async def run(self, calls: Sequence[Call]) -> list[Json]:
         """The result of each call, from the journal where it has one. All are of one kind."""
-        async with self._turn:
-            self._check_halt()
-            bodies: dict[str, Json] = {}
-            fresh: dict[str, Call] = {}
-            for call in calls:
-                if call.key in self._lost[call.kind]:
-                    bodies[call.key] = LOST
-                elif found := self.journal.find(call.key):
-                    bodies[call.key] = found[0]
-                    self.accounts.use(call.kind, call.key, found[1])
-                else:
-                    fresh.setdefault(call.key, call)
-            if fresh:
-                await self._pay(list(fresh.values()), bodies)
-            return [bodies[call.key] for call in calls]
+        self.start(calls)
+        pending = {call.key: self._pending[call.key] for call in calls if call.key in self._pending}
+        async with self._turns.take():
+            # A caller that is cancelled leaves the calls to finish, since they are being paid for.
+            for future in reversed(pending.values()):
+                if not future.done():
+                    await asyncio.shield(future)
+        self._check_halt()
+        return [self._result(call, pending.get(call.key)) for call in calls]
+
+    async def drain(self) -> None:
+        """Drop the calls that have not begun, and wait for the rest, unless this is cancelled."""
+        self._turns.cancel_others()
+        while self._queue:
+            self._resolve(self._queue.popleft(), SearchStopped("finished"))
+        is_cancelled = (task := asyncio.current_task()) and task.cancelling()
+        for worker in self._workers if is_cancelled else ():
+            worker.cancel()
+        await asyncio.gather(*self._workers, return_exceptions=True)
 
     def require_success(self, kind: Kind) -> None:
         """End the run if calls of this kind were lost and none has ever got through."""
@@ -122,37 +176,42 @@ class Dispatcher:
         if not self.accounts.replaying:
             self._halt.check()
 
-    async def _pay(self, calls: list[Call], bodies: dict[str, Json]) -> None:
-        kind, concurrency = calls[0].kind, self._task.concurrency
-        self.accounts.reserve(kind, len(calls), len(self._lost["rollout"]))
-        # A few rows that always hang are no outage; most of a batch, or two whole waves, is one.
-        self._patience = max(
-            3 if kind == "reflection" else 5, min(2 * concurrency, len(calls) // 2)
-        )
-        queue, stops = iter(calls), list[SearchStopped]()
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(min(concurrency, len(calls))):
-                workers.create_task(self._work(queue, bodies, stops))
-        self._halt.check()
-        if stops:
-            raise stops[0]
+    def _result(self, call: Call, future: asyncio.Future[Json] | None) -> Json:
+        if future is not None:
+            if isinstance(body := future.result(), SearchStopped):
+                raise body
+            return body
+        loss = self._lost[call.kind].get(call.key)
+        if not (found := (loss.body, loss.charge) if loss else self.journal.find(call.key)):
+            raise AssertionError("a call that was started is pending, lost or stored")
+        self.accounts.use(call.kind, call.key, found[1])
+        return found[0]
 
-    async def _work(
-        self, queue: Iterator[Call], bodies: dict[str, Json], stops: list[SearchStopped]
-    ) -> None:
+    async def _work(self) -> None:
+        task = asyncio.current_task()
         try:
-            for call in queue:
-                bodies[call.key] = await self._serve(call)
-        except SearchStopped as stop:
-            stops.append(stop)
-        except KeyboardInterrupt:
-            self._halt.interrupt()
-        except asyncio.CancelledError as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            self._halt.set(RunError("A call cancelled itself.", error))
-        except BaseException as error:  # the other workers finish the calls they have paid for
-            self._halt.set(error)
+            while self._queue:
+                call, result = self._queue.popleft(), None
+                try:
+                    result = None if self._halt.cause else await self._serve(call)
+                except SearchStopped as stop:
+                    result = stop
+                except KeyboardInterrupt:
+                    self._halt.interrupt()
+                except asyncio.CancelledError as error:
+                    if task and task.cancelling():
+                        raise
+                    self._halt.set(RunError("A call cancelled itself.", error))
+                except BaseException as error:  # other workers finish the calls they have paid for
+                    self._halt.set(error)
+                finally:
+                    self._resolve(call, result)
+        finally:
+            self._workers.discard(task)
+
+    def _resolve(self, call: Call, result: Json) -> None:
+        self._pending_calls[call.kind] -= 1
+        self._pending.pop(call.key).set_result(result)
 
     async def _serve(self, call: Call) -> Json:
         while True:
@@ -168,7 +227,9 @@ class Dispatcher:
                 if fault is Fault.SYSTEM or (
                     fault is Fault.TRANSIENT and call.attempts >= MAX_ATTEMPTS
                 ):
-                    return self._lose(call, charge, error)
+                    return self._lose(
+                        call, charge, error, call.may_be_too_long and fault is Fault.SYSTEM
+                    )
                 self._store(call, charge)
                 if fault is Fault.FATAL:
                     raise self._fatal(call.kind, error)
@@ -201,7 +262,7 @@ class Dispatcher:
     def _begin_attempt(self, call: Call) -> None:
         self._halt.check()
         self._charge_late_calls()
-        self.accounts.admit(call.kind)
+        self.accounts.admit(call.kind, None if call.validates else self._slots.taken)
         self.journal.attempts.add()
         call.attempts += 1
 
@@ -249,13 +310,14 @@ class Dispatcher:
         if models and self._uncharged[kind] >= most:
             raise RunError(Pricing.silence(models[0].name))
 
-    def _lose(self, call: Call, charge: Charge, error: Exception) -> Json:
-        self._lost[call.kind][call.key] = self._store(call, charge)
+    def _lose(self, call: Call, charge: Charge, error: Exception, is_refusal: bool) -> Json:
+        lost, body = self._lost[call.kind], _REFUSED if is_refusal else LOST
+        lost[call.key] = _Loss(self._store(call, charge), body, charge)
         self._last_error[call.kind] = error
         self.accounts.use(call.kind, call.key, charge)
-        if len(self._lost[call.kind]) >= self._patience:
+        if sum(loss.body is LOST for loss in lost.values()) >= self._patience[call.kind]:
             raise self._outage(call.kind)
-        return LOST
+        return body
 
     def _store(self, call: Call, charge: Charge, body: str | None = None) -> int:
         call.meter.record = self.journal.commit(call.kind, body and call.key, body, charge)
@@ -263,8 +325,8 @@ class Dispatcher:
 
     def _keep_losses(self, kind: Kind) -> None:
         while self._lost[kind]:
-            key, record = self._lost[kind].popitem()
-            self.journal.give_result(record, kind, key, _encode(LOST))
+            key, loss = self._lost[kind].popitem()
+            self.journal.give_result(loss.record, kind, key, _encode(loss.body))
 
     def _charge_late_calls(self) -> None:
         while self._late:

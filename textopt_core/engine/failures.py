@@ -44,6 +44,8 @@ def classify(error: BaseException) -> Fault:
             return Fault.FATAL
         if status == 404 and ("NotFoundError" in types or "model" in str(link).lower()):
             return Fault.FATAL
+        if status == 429 and "request too large" in str(link).lower():  # no wait would help
+            return Fault.SYSTEM
         if status is not None:
             return Fault.TRANSIENT if status in (408, 429) or status >= 500 else Fault.SYSTEM
         if any(map(_FATAL_TYPE.search, types)):

@@ -32,7 +32,8 @@ async def score_held_out(
     held_out, contenders = HeldOut(), list(dict.fromkeys((pool.seed, pool.leader)))
     trials = [Trial(candidate, row) for candidate in contenders for row in rows]
     if rollouts.task.max_cost_usd:  # if the dollars run out, what was paid for is whole pairs
-        trials = [Trial(candidate, row) for row in rows for candidate in contenders]
+        shuffled = sorted(rows, key=lambda row: row.id)  # an id is a digest
+        trials = [Trial(candidate, row) for row in shuffled for candidate in contenders]
     try:
         await rollouts.run(trials, "test", iteration)
     except SearchStopped as stop:

@@ -133,6 +133,9 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._ids
+
     def find(self, key: str) -> tuple[Json, Charge] | None:
         """The result of an earlier call, and what it cost."""
         if (id := self._ids.get(key)) is None:
@@ -200,11 +203,8 @@ class Journal:
     def put_reading(self, position: str, value: Json) -> None:
         self._execute("INSERT INTO readings VALUES (?, ?)", (position, json.dumps(value)))
 
-    def forget_readings(self, but: Iterable[str] = ()) -> None:
-        self._execute(
-            "DELETE FROM readings WHERE position NOT IN (SELECT value FROM json_each(?))",
-            (json.dumps(list(but)),),
-        )
+    def forget_readings(self) -> None:
+        self._execute("DELETE FROM readings", ())
 
     def _replace(self, table: str, records: Sequence[Sequence[object]]) -> None:
         """Write many records in few commits."""

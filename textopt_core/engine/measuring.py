@@ -22,8 +22,8 @@ from textopt_core.engine.search import Search
 from textopt_core.engine.splits import Splits
 from textopt_core.engine.task import Task
 from textopt_core.engine.wiring import TRIAL_ROWS, Wiring, wired
-from textopt_core.measurement.audit import holds_demos
 from textopt_core.protocols.adapter import Adapter
+from textopt_core.protocols.demos import holds_demos
 from textopt_core.protocols.errors import RunError, SetupError
 from textopt_core.protocols.events import Budget, RunFinished, RunStarted
 from textopt_core.protocols.plain import Json
@@ -223,6 +223,7 @@ async def measure(
             report = replace(report, **measuring.bill())
             wiring.reporting.send(RunFinished(report))  # type: ignore[arg-type]
         finally:
+            await wiring.dispatcher.drain()
             wiring.settle()
             await task.adapter.aclose()
             await wiring.reporting.close(task.reporter_timeout)

@@ -62,15 +62,18 @@ class Optimizer(ABC):
 
     Attributes:
         caps: The settings that only say when to stop. Like a budget, they may change on a resume.
+        waits_for_seed: If False, the search may begin while the seed is still being validated.
+            It must then await `search.validate(search.seed)` before it reads the seed's scores.
     """
 
     caps: ClassVar[tuple[str, ...]] = ()
+    waits_for_seed: ClassVar[bool] = True
 
     @abstractmethod
     async def search(self, search: Search) -> str | None:
         """Propose and validate candidates. May return a stop reason of its own.
 
-        The seed has been validated already. The engine ends this method when a cap is reached.
+        The engine ends this method when a cap is reached.
         """
 
     def least_budget(self, outline: Outline) -> int:

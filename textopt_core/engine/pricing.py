@@ -74,6 +74,11 @@ class Pricing:
         probe = ModelCall(model.name, model.provider, 1, 1, 0, None)
         return model.reports_cost or self._dollars(probe) is not None
 
+    def input_token(self, models: Iterable[Model] | None) -> float:
+        """The dollars for one input token of the dearest of these models; 0 if none is known."""
+        probes = (ModelCall(m.name, m.provider, 1_000, 0, 0, None) for m in models or ())
+        return max((self._dollars(probe) or 0 for probe in probes), default=0) / 1_000
+
     def charge(self, calls: Iterable[ModelCall]) -> Charge:
         total = FREE
         for call in calls:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Mapping, Sequence
 
-from textopt_core.protocols.plain import CUT, Json, as_text
+from textopt_core.engine.evidence import RUN_HEADING, excerpt
 from textopt_core.protocols.text_model import ReflectionRequest
 
 MAX_EVIDENCE = 50_000
-_RECORD_HEADING = "### Run "
 _OPENING = "A language model in an application follows this instruction"
 _WHOLE_TEXT = "the whole new instruction"
+_KEEP_THE_SEED = (
+    "The application's owner wrote {}, and may have reasons that you cannot see. Keep each of the "
+    "owner's sentences word for word, unless that very sentence causes wrong answers. You may put "
+    "new text before, between and after them. Write in the language of the instruction."
+)
 
 
 def fenced(text: str) -> str:
@@ -23,12 +27,17 @@ def fenced(text: str) -> str:
 def frame(request: ReflectionRequest, *sections: str, reply_with: str = _WHOLE_TEXT) -> str:
     """A whole prompt: the current text, then `sections`, then the limits and the form of reply."""
     limits = []
+    if seed := request.seed_text.strip():
+        is_seed = seed == request.text.strip()
+        part = f"the first version of the instruction ({json.dumps(excerpt(seed, 400), ensure_ascii=False)})"
+        limits.append(_KEEP_THE_SEED.format("the instruction" if is_seed else part))
     if request.variables:
         limits.append(f"Keep these placeholders exactly as they are: {' '.join(request.variables)}")
     if request.max_length is not None:
         limits.append(f"Use at most {request.max_length} characters.")
     parts = [
         f"{_OPENING} ({request.component}):\n{fenced(request.text)}",
+        request.system,
         *sections,
         request.guidance,
         *limits,
@@ -55,43 +64,14 @@ def build_reflection_prompt(request: ReflectionRequest) -> str:
         request,
         runs_section(request),
         rejected_section(request),
-        "Write a better instruction. Work out from the runs what the task is and why answers lost "
-        "points. Keep what works. Add the facts, rules and output format that the model could not "
-        "have known, stated so that they also hold for inputs that are not shown here.",
+        "Write a better instruction. These runs are a small sample, so do not just patch them: work "
+        "out the whole task from them and from what you know of its field, and teach it in full. "
+        "Describe the inputs, define every possible answer or field, also those that the runs do "
+        "not show, and say how to tell similar ones apart. Include every fact, convention and rule "
+        "of format that the feedback reveals, since the model will not see the feedback.",
     )
 
 
 def echoes_prompt(proposal: str, current: str) -> bool:
     """Whether a proposal repeats the reflection prompt, as weak models' replies do."""
-    return any(mark in proposal and mark not in current for mark in (_OPENING, _RECORD_HEADING))
-
-
-def render_records(
-    records: Sequence[Mapping[str, Json]], limit: int, heading: str = _RECORD_HEADING
-) -> str:
-    """Records as text of at most `limit` characters. The longest values are cut first."""
-    fields = [[(name, as_text(value)) for name, value in record.items()] for record in records]
-    labels = sum(len(heading) + 6 + sum(len(name) + 3 for name, _ in f) for f in fields)
-    most = _fair_share([len(text) for record in fields for _, text in record], limit - labels)
-    blocks = [
-        "\n".join([f"{heading}{number}", *(f"{n}: {_cut(t, most)}" for n, t in record)])
-        for number, record in enumerate(fields, 1)
-    ]
-    return "\n\n".join(blocks)[:limit]
-
-
-def _fair_share(lengths: list[int], room: int) -> int:
-    """The greatest length to which texts can be cut so that all of them fit."""
-    for done, length in enumerate(sorted(lengths)):
-        share = room // (len(lengths) - done)
-        if length > share:
-            return max(share, 40)
-        room -= length
-    return max(lengths, default=0)
-
-
-def _cut(text: str, most: int) -> str:
-    if len(text) <= most:
-        return text
-    tail = (most - len(CUT) - 1) // 3
-    return f"{text[: 2 * tail]}{CUT} {text[-tail:]}"
+    return any(mark in proposal and mark not in current for mark in (_OPENING, RUN_HEADING))

@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from textopt_core.engine.dispatcher import Call, Dispatcher
+from textopt_core.engine.edits import Rewrite, diff_in, patched
+from textopt_core.engine.evidence import excerpt, fitting, render_examples, render_records
 from textopt_core.engine.plan import Plan, describe
+from textopt_core.engine.pricing import Pricing
 from textopt_core.engine.prompting import (
     MAX_EVIDENCE,
     build_reflection_prompt,
     echoes_prompt,
-    render_records,
+    fenced,
 )
-from textopt_core.engine.replies import UnusableReply, proposed_text, spaced_like
+from textopt_core.engine.replies import UnusableReply, proposed_text, spaced_like, without_reasoning
 from textopt_core.engine.reporting import Reporting
 from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.demos import Demo
 from textopt_core.protocols.events import ReflectionFinished
-from textopt_core.protocols.plain import Json, digest
-from textopt_core.protocols.records import Candidate, Outcome
+from textopt_core.protocols.plain import Json, Plain, digest
+from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import PromptBuilder, ReflectionRequest, Reply, as_reply
 from textopt_core.protocols.usage import models_of
+
+_LEAST_EVIDENCE = 2_000
+_OTHER_TEXTS = 6_000
+# Under a cap on dollars, reading one prompt's evidence may take this share of the cap.
+_SHARE_FOR_EVIDENCE = 0.05
+_CHARACTERS_A_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,7 @@ class Revision:
         max_characters: The most characters of evidence, rejected revisions included.
         source: Goes in the child's lineage.
         append: The model's reply is added to the text, and does not replace it.
+        examples: Training rows to show with their reference answers, as many of the first as fit.
     """
 
     parent: Candidate
@@ -51,6 +62,7 @@ class Revision:
     max_characters: int = MAX_EVIDENCE
     source: str = "reflection"
     append: bool = False
+    examples: Sequence[Row] = ()
 
 
 @dataclass(frozen=True)
@@ -71,10 +83,15 @@ class Edit:
 
 
 class Draft(NamedTuple):
-    """A proposed text, or what there is of it and why it cannot be used."""
+    """A proposed text, or what there is of it and why it cannot be used.
+
+    `text` has all of the seed's passages that the parent had. `rewrite` has the reply's changes
+    to them.
+    """
 
     text: str
     objection: str | None = None
+    rewrite: Rewrite | None = None
 
 
 class Reflections:
@@ -86,49 +103,121 @@ class Reflections:
         # A resume with another model, or a higher token limit, must not replay the old replies.
         self._model = describe(models_of(plan.task.reflect))
         self._samples: Counter[str] = Counter()
+        self._most_evidence = sys.maxsize
+        price = Pricing(plan.task.prices).input_token(models_of(plan.task.writer))
+        if price and (cap := plan.task.max_cost_usd):
+            tokens = _SHARE_FOR_EVIDENCE * cap / price
+            self._most_evidence = int(min(tokens * _CHARACTERS_A_TOKEN, sys.maxsize))
 
     async def ask(self, prompts: Sequence[str], iteration: int) -> list[Reply | None]:
         """The model's replies; None for a call that was lost."""
-        return await self._run([self._call(self._task.reflect, p, p, iteration) for p in prompts])
+        bodies = await self._run([self._call(self._task.reflect, p, p, iteration) for p in prompts])
+        self.dispatcher.require_success("reflection")
+        return list(map(_reply, bodies))
 
     async def draft(self, revisions: Sequence[Revision], iteration: int) -> list[Draft]:
-        proposer = self._task.adapter.propose
-        requests = [self._request(revision) for revision in revisions]
-        calls = []
-        for revision, request in zip(revisions, requests, strict=True):
-            prompt = ((request.records and self._task.prompt_builder) or revision.builder)(request)
-            argument = request if proposer else prompt
-            calls.append(self._call(proposer or self._task.reflect, argument, prompt, iteration))
-        replies = await self._run(calls)
-        drafts = []
-        for reply, request, revision in zip(replies, requests, revisions, strict=True):
-            text, objection = _draft(reply, request.text, verbatim=proposer is not None)
-            if revision.append and not (proposer or objection):
-                text = _appended(request.text, text)
-            drafts.append(Draft(self._components[request.component].repair(text), objection))
-        return drafts
+        """If the model refuses a long prompt, it is asked again with half of the evidence."""
+        drafts: dict[int, Draft] = {}
+        while waiting := {n: each for n, each in enumerate(revisions) if n not in drafts}:
+            requests = {n: self._request(revision) for n, revision in waiting.items()}
+            calls = [self._revision_call(waiting[n], requests[n], iteration) for n in waiting]
+            for n, call, body in zip(waiting, calls, await self._run(calls), strict=True):
+                if call.may_be_too_long and body.get("refused"):
+                    size = min(_evidence_size(requests[n]), waiting[n].max_characters)
+                    self._most_evidence = min(self._most_evidence, size // 2)
+                else:
+                    drafts[n] = self._draft(_reply(body), waiting[n], requests[n])
+        self.dispatcher.require_success("reflection")
+        return [drafts[n] for n in range(len(revisions))]
+
+    def finished(self, revision: Revision, text: str) -> str:
+        """A proposed text in the form that the revised component needs."""
+        spaced = spaced_like(revision.parent.texts[revision.component], text)
+        return self._components[revision.component].repair(spaced)
+
+    def _draft(self, reply: Reply | None, revision: Revision, request: ReflectionRequest) -> Draft:
+        current, component = request.text, self._components[request.component]
+        if reply is None:
+            return Draft(current, "the reflection model could not be reached")
+        if self._task.adapter.propose:
+            return Draft(component.repair(str(reply)))
+        try:
+            text = _new_text(reply, current)
+        except UnusableReply as reason:
+            return Draft(str(reply), str(reason))
+        if echoes_prompt(text, current):
+            return Draft(text, "it repeats the reflection prompt")
+        if revision.append:
+            return Draft(self.finished(revision, _appended(current, text)))
+        rewrite, written = Rewrite(current, text, request.seed_text), self.finished(revision, text)
+        if not rewrite.is_partial and (objection := component.objection(written)):
+            return Draft(written, objection)
+        return Draft(self.finished(revision, rewrite.text()), None, rewrite)
 
     def _request(self, revision: Revision) -> ReflectionRequest:
-        name, room = revision.component, revision.max_characters
-        if any(outcome.row.split != "training" for outcome in revision.outcomes):
+        name, task = revision.component, self._task
+        rows = [*revision.examples, *(outcome.row for outcome in revision.outcomes)]
+        if any(row.split != "training" for row in rows):
             raise ValueError("Reflection may read training rows only.")
-        found = (self._task.adapter.evidence(name, outcome) for outcome in revision.outcomes)
+        found = (task.adapter.evidence(name, outcome) for outcome in revision.outcomes)
         records = tuple(filter(None, found))[: revision.max_records]
+        most = room = min(revision.max_characters, max(self._most_evidence, _LEAST_EVIDENCE))
         rejected = []
         for text in revision.rejected:
-            if len(text) <= room - revision.max_characters // 2:
+            if len(text) <= room - most // 2:
                 rejected.append(text)
                 room -= len(text)
+        labelled = [record for row in revision.examples if (record := self._labelled(row))]
+        for_runs = room // 2 if labelled else room
+        evidence = render_records(fitting(records, for_runs), for_runs)
+        room -= len(evidence)
+        seed, cap = task.seed_candidate[name], task.length_cap(name)
         return ReflectionRequest(
             name,
             revision.parent.texts[name],
             records,
-            render_records(records, room),
+            evidence,
             tuple(rejected),
             self._components[name].variables,
-            self._task.length_cap(name),
-            self._task.guidance,
+            cap,
+            task.guidance,
+            render_examples(fitting(labelled, room), room),
+            self._system(revision, min(_OTHER_TEXTS, most // 4)),
+            # A cap below the seed's length is the user's own request to cut it.
+            "" if cap is not None and len(seed) > cap else seed,
         )
+
+    def _labelled(self, row: Row) -> dict[str, Json] | None:
+        plain, reader = Plain(), self._task.adapter.reader
+        if (answer := (self._task.gold_output or reader.expected)(row.datum)) is None:
+            return None
+        return {"Input": plain(reader.input(row.datum)), "Reference answer": plain(answer)}
+
+    def _system(self, revision: Revision, room: int) -> str:
+        """The models that the revised text is for, and the texts that it must work with."""
+        parts = []
+        if models := dict.fromkeys(model.name for model in self._task.adapter.models or ()):
+            parts.append(f"The application and its metric run on: {', '.join(models)}.")
+        others = {
+            name: text
+            for name, text in revision.parent.texts.items()
+            if name != revision.component and text.strip() and not self._components[name].demos
+        }
+        if others:
+            parts.append("The application also uses these texts, which you are not revising now.")
+            for name, text in others.items():
+                parts.append(f"{name}:\n{fenced(excerpt(text, max(80, room // len(others))))}")
+        return "\n".join(parts)
+
+    def _revision_call(
+        self, revision: Revision, request: ReflectionRequest, iteration: int
+    ) -> Call:
+        proposer = self._task.adapter.propose
+        prompt = ((request.records and self._task.prompt_builder) or revision.builder)(request)
+        argument = request if proposer else prompt
+        call = self._call(proposer or self._task.reflect, argument, prompt, iteration)
+        call.may_be_too_long = not proposer and _evidence_size(request) > _LEAST_EVIDENCE
+        return call
 
     def _call(
         self, model: Callable[[Any], Any], argument: Any, prompt: str, iteration: int
@@ -138,13 +227,12 @@ class Reflections:
         key = f"{name} {self._samples[name]}"
         return _ReflectionCall(self, key, lambda: as_async(model)(argument), prompt, iteration)
 
-    async def _run(self, calls: list[Call]) -> list[Reply | None]:
+    async def _run(self, calls: list[Call]) -> list[Json]:
         accounts = self.dispatcher.accounts
         before = accounts.seconds, self.dispatcher.journal.totals.calls["reflection"]
         bodies = await self.dispatcher.run(calls)
         accounts.note_reflections(*before)
-        self.dispatcher.require_success("reflection")
-        return [Reply(b["text"], truncated=b["truncated"]) if "text" in b else None for b in bodies]
+        return bodies
 
 
 class _ReflectionCall(Call):
@@ -180,18 +268,21 @@ def _appended(current: str, reply: str) -> str:
     new = "\n".join(line for line in lines if line.strip() not in known).strip()
     if not any(map(str.isalnum, new)):
         return current
-    return spaced_like(current, f"{kept}\n\n{new}")
+    return f"{kept}\n\n{new}"
 
 
-def _draft(reply: Reply | None, current: str, *, verbatim: bool) -> Draft:
-    if reply is None:
-        return Draft(current, "the reflection model could not be reached")
-    if verbatim:
-        return Draft(str(reply))
-    try:
-        text = proposed_text(reply, current)
-    except UnusableReply as reason:
-        return Draft(str(reply), str(reason))
-    if echoes_prompt(text, current):
-        return Draft(text, "it repeats the reflection prompt")
-    return Draft(spaced_like(current, text))
+def _evidence_size(request: ReflectionRequest) -> int:
+    return len(request.evidence) + len(request.examples)
+
+
+def _reply(body: Json) -> Reply | None:
+    return Reply(body["text"], truncated=body["truncated"]) if "text" in body else None
+
+
+def _new_text(reply: Reply, current: str) -> str:
+    """The text in a reply, or the result of applying the diff in it."""
+    if reply.truncated or not (diff := diff_in(without_reasoning(reply, current), current)):
+        return proposed_text(reply, current)
+    if (text := patched(current, diff)) is None:
+        raise UnusableReply("its diff removes a line that the text does not have")
+    return text

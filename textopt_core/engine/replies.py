@@ -45,7 +45,7 @@ def proposed_text(reply: Reply, current: str) -> str:
     """
     if reply.truncated:
         raise UnusableReply(_CUT_OFF)
-    text = _without_reasoning(reply.replace("\r\n", "\n"), current).strip()
+    text = without_reasoning(reply, current).strip()
     if _is_bare(text, current):
         text = _without_sign_off(text, current)
     elif (fenced := _outer_fence(text, current)) is not None:
@@ -76,8 +76,9 @@ def spaced_like(current: str, text: str) -> str:
     return before + text.strip() + after
 
 
-def _without_reasoning(text: str, current: str) -> str:
-    flags = re.IGNORECASE | re.DOTALL
+def without_reasoning(reply: str, current: str) -> str:
+    """The reply less the model's reasoning, with plain line ends."""
+    text, flags = reply.replace("\r\n", "\n"), re.IGNORECASE | re.DOTALL
     # Reasoning that opens the reply is the model's own, even if the prompt speaks of such tags.
     if opened := re.match(rf"\s*<({_THOUGHT})>", text, flags):
         if not (closed := re.search(f"</{opened[1]}>", text, flags)):

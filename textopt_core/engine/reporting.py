@@ -37,9 +37,23 @@ class Reporting:
     ) -> None:
         self._recorder = recorder
         self._couriers = [_Courier(reporter, redactor) for reporter in reporters]
+        self._held: list[Event] | None = None
         self.is_heard = bool(self._couriers or recorder)
 
+    def hold(self) -> None:
+        """Keep events back until `release`."""
+        self._held = []
+
+    def release(self, first: Event) -> None:
+        """Send `first`, and then the events that were kept back."""
+        held, self._held = self._held or [], None
+        for event in (first, *held):
+            self.send(event)
+
     def send(self, event: Event) -> None:
+        if self._held is not None:
+            self._held.append(event)
+            return
         if self._recorder:
             self._recorder.on_event(event)
         for courier in self._couriers:

@@ -48,6 +48,9 @@ class Rollouts:
         bodies = await self.dispatcher.run(calls)
         return [outcome_from(trial.row, body) for trial, body in zip(trials, bodies, strict=True)]
 
+    def start(self, trials: Sequence[Trial], phase: str, iteration: int) -> None:
+        self.dispatcher.start([_RolloutCall(self, trial, phase, iteration) for trial in trials])
+
     def stored(self, candidate: Candidate, rows: Iterable[Row]) -> list[Outcome]:
         """The outcomes that the journal already has."""
         found = (
@@ -67,13 +70,11 @@ class Rollouts:
         for name in self._demo_components:
             if texts[name]:
                 origin = self.task.adapter.reader.origin(row.datum)
-                lines = [
-                    line for line in texts[name].split("\n") if self._origin_of(line) != origin
-                ]
+                lines = [line for line in texts[name].split("\n") if self.origin_of(line) != origin]
                 texts = {**texts, name: "\n".join(lines)}
         return texts
 
-    def _origin_of(self, line: str) -> str:
+    def origin_of(self, line: str) -> str:
         if line not in self._origins:
             self._origins[line] = "".join(digest(demo.input) for demo in parse_demos(line))
         return self._origins[line]
@@ -85,7 +86,7 @@ class _RolloutCall(Attempt, Call):
     def __init__(self, rollouts: Rollouts, trial: Trial, phase: str, iteration: int) -> None:
         self._rollouts, self._trial = rollouts, trial
         self.kind = "test" if trial.row.split == "test" else "rollout"
-        self.key = rollouts.key(trial)
+        self.key, self.validates = rollouts.key(trial), phase == "validation"
         self.iteration, self.phase = iteration, phase
         self.split, self.candidate_id = trial.row.split, trial.candidate.id
 

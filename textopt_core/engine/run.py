@@ -16,6 +16,7 @@ from textopt_core.engine.folder import named_folder
 from textopt_core.engine.halt import Halt, SearchStopped
 from textopt_core.engine.held_out import HeldOut, score_held_out
 from textopt_core.engine.journal import Totals, read_facts
+from textopt_core.engine.opening import measure_cost, start_on_the_seed
 from textopt_core.engine.plan import describe, make_plan
 from textopt_core.engine.pool import Pool
 from textopt_core.engine.pricing import PICO
@@ -25,7 +26,7 @@ from textopt_core.engine.rollouts import Trial
 from textopt_core.engine.scale import Scale
 from textopt_core.engine.search import Search
 from textopt_core.engine.task import Task
-from textopt_core.engine.wiring import TRIAL_ROWS, Wiring, wired
+from textopt_core.engine.wiring import Wiring, wired
 from textopt_core.measurement.audit import audit_texts
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.errors import RunError
@@ -116,29 +117,37 @@ class _Run:
         if task.max_cost_usd and unpriced:
             message = f"max_cost_usd leaves out {unpriced} earlier model call(s) of unknown price."
             self._search.warn("unpriced_calls", message)
-        self._reporting.send(
-            RunStarted(
-                journal.facts["run_id"],
-                type(plan.optimizer).__name__,
-                self._pool.seed,
-                plan.splits.by_name(),
-                task.adapter.reader,
-                task.budget,
-                self._folder,
+
+    async def _start(self) -> None:
+        """Announce the run, once its splits are final."""
+        plan, task = self._plan, self._plan.task
+        self._reporting.hold()
+        try:
+            if task.max_cost_usd or task.max_seconds:
+                is_new = self._journal.facts["result"]["seed_score"] is None
+                await measure_cost(self._wiring, self._search, may_resize=is_new)
+        finally:
+            self._reporting.release(
+                RunStarted(
+                    self._journal.facts["run_id"],
+                    type(plan.optimizer).__name__,
+                    self._pool.seed,
+                    plan.splits.by_name(),
+                    task.adapter.reader,
+                    task.budget,
+                    self._folder,
+                )
             )
-        )
 
     async def _search_and_test(self) -> None:
         search = self._search
         try:
-            await self._validate_seed()
-            if search.instructions or search.demo_components:
-                reason = await self._plan.optimizer.search(search) or search.stop_reason
-            else:
-                reason = "nothing_to_change"
+            await self._start()
+            reason = await self._run_optimizer()
         except SearchStopped as stop:
             reason = stop.reason
         finally:
+            await search.close()
             recall_winners(self._wiring, self._pool, search)
         may_test = self._halt.cause is None or self._accounts.replaying
         if self._plan.splits.test and search.marks(search.seed) and may_test:
@@ -149,19 +158,36 @@ class _Run:
         cause = self._halt.cause
         self._stop_reason = cause.reason if isinstance(cause, SearchStopped) else reason
 
-    async def _validate_seed(self) -> None:
-        """Sweep the seed. A bug that breaks every row shows on a few, before all are paid for."""
-        search = self._search
-        rows = search.validation[:: max(1, len(search.validation) // TRIAL_ROWS)][:TRIAL_ROWS]
-        outcomes = await search.evaluate(search.seed, rows, "validation")
-        if all(o.score is None for o in outcomes) and len({o.feedback for o in outcomes}) > 1:
-            outcomes = await search.evaluate(search.seed, search.validation, "validation")
-        if all(outcome.score is None for outcome in outcomes):
-            trials = {Trial(search.seed, outcome.row): outcome for outcome in outcomes}
-            raise self._wiring.nothing_scored("The seed", trials)
-        await search.validate(search.seed)
+    async def _run_optimizer(self) -> str:
+        search, optimizer = self._search, self._plan.optimizer
+        await start_on_the_seed(self._wiring, search)
+        is_reached = search.instructions or search.demo_components
+        # Under a cap on time, the seed's validation sets the pace that the search plans with.
+        if optimizer.waits_for_seed or self._plan.task.max_seconds or not is_reached:
+            await search.validate(search.seed)
+        if not (search.instructions or search.demo_components):
+            return "nothing_to_change"
+        try:
+            reason = await optimizer.search(search) or search.stop_reason
+        except SearchStopped as stop:
+            reason = stop.reason
+        with suppress(SearchStopped):
+            await self._validate_one_at_least()
+        return reason
+
+    async def _validate_one_at_least(self) -> None:
+        """If a cap cut the search off before it validated anything, try its latest candidate."""
+        pool = self._pool
+        await self._dispatcher.drain()
+        await self._search.validate(pool.seed)
+        waiting = [record for record in pool.records if record.status == "proposed"]
+        if len(pool.sweeps) == 1 and waiting and (latest := pool.find(waiting[-1].texts)):
+            await self._search.validate(latest)
+            if pool.beats_leader(latest):
+                pool.lead(latest)
 
     async def _finish(self) -> Result:
+        await self._dispatcher.drain()
         self._wiring.settle()
         result = self._save(replace(self._result(), audit=self._audit()))
         self._reporting.send(RunFinished(result))

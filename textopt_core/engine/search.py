@@ -13,6 +13,7 @@ from textopt_core.engine.pool import Pool
 from textopt_core.engine.reflections import Draft, Edit, Reflections, Revision
 from textopt_core.engine.rollouts import Rollouts, Trial
 from textopt_core.engine.scale import Mark, Scale
+from textopt_core.engine.seed_changes import SeedChanges
 from textopt_core.protocols.demos import Demo, format_demos
 from textopt_core.protocols.plain import Json, Plain
 from textopt_core.protocols.records import Candidate, Outcome, Row
@@ -26,6 +27,8 @@ _MAX_WITHOUT_CHARGE = 200
 
 class Search:
     """What an optimizer works with. Each call that it awaits runs as one concurrent batch.
+
+    It may await several at once, with `asyncio.gather`. They return in the order of asking.
 
     Attributes:
         seed: The user's own texts, already validated.
@@ -55,6 +58,9 @@ class Search:
         self._accounts = rollouts.dispatcher.accounts
         self._last_use = self._idle = 0
         self._cap_on_reflection: str | None = None
+        self._seed_changes = SeedChanges(self, pool, reflections)
+        self._validating: dict[Candidate, None] = {}
+        self._is_over = False
 
     @property
     def instructions(self) -> list[str]:
@@ -151,10 +157,18 @@ class Search:
 
     async def validate(self, *candidates: Candidate) -> None:
         """Score candidates on the whole validation set. Only validated ones can win."""
-        new = [each for each in dict.fromkeys(candidates) if each.id not in self._pool.sweeps]
+        wanted = dict.fromkeys((self.seed, *candidates))
+        new = [each for each in wanted if each.id not in self._pool.sweeps]
+        self._validating |= dict.fromkeys(new)
         sweeps = await self.evaluate_each([(each, self.validation) for each in new], "validation")
         for candidate, outcomes in zip(new, sweeps, strict=True):
-            self._pool.add_sweep(candidate, outcomes)
+            self._add_sweep(candidate, outcomes)
+
+    def start_validation(self, candidate: Candidate, rows: Sequence[Row] | None = None) -> None:
+        """Begin a candidate's validation rollouts, so that a later `validate` waits less."""
+        self._validating[candidate] = None
+        trials = [Trial(candidate, row) for row in rows or self.validation]
+        self._rollouts.start(trials, "validation", self.iteration)
 
     async def validate_affordable(self, *candidates: Candidate) -> None:
         """Validate as many as the budget carries, in order, since a cap would cut off them all."""
@@ -171,7 +185,10 @@ class Search:
         return self._pool.sweeps.get(candidate.id, ())
 
     async def propose(self, *revisions: Revision) -> list[Candidate | None]:
-        """A child for each revision; None where the proposal was rejected, with its reason kept."""
+        """A child for each revision; None where the proposal was rejected, with its reason kept.
+
+        If a reply drops or rewords a sentence of the seed, rollouts are spent to test that change.
+        """
         return await self.edit(*(Edit(r.parent, [r], source=r.source) for r in revisions))
 
     async def edit(self, *edits: Edit) -> list[Candidate | None]:
@@ -184,12 +201,8 @@ class Search:
         drafts = iter(await self._draft(revisions))
         children = []
         for edit in edits:
-            own = {revision.component: next(drafts) for revision in edit.revisions}
-            texts = self._texts(edit.changes) | {name: draft.text for name, draft in own.items()}
-            objection = next((draft.objection for draft in own.values() if draft.objection), None)
-            children.append(
-                self._pool.admit([edit.parent], texts, edit.source, self.iteration, objection)
-            )
+            own = [(revision, next(drafts)) for revision in edit.revisions]
+            children.append(await self._seed_changes.child(edit, self._texts(edit.changes), own))
         return children
 
     async def ask(self, *prompts: str) -> list[Reply | None]:
@@ -219,6 +232,10 @@ class Search:
             raise ValueError("Demos may come from training rows only.")
         return self.task.adapter.reader.origin(row.datum)
 
+    def origin_of(self, demo: Demo) -> str:
+        """The `origin` of a demo that was read back from a candidate's text."""
+        return self._rollouts.origin_of(format_demos([demo]))
+
     def reject(self, candidate: Candidate, reason: str) -> None:
         """Record why a candidate was dropped."""
         self._pool.reject(candidate, reason)
@@ -238,6 +255,25 @@ class Search:
         """Put a warning on the result, unless it has one with this code."""
         if all(warning.code != code for warning in self.warnings):
             self.warnings.append(RunWarning(code, message))
+
+    async def close(self) -> None:
+        """End the search: wait for calls in flight, and enter the validations that are complete."""
+        self._is_over = True
+        await self._rollouts.dispatcher.drain()
+        for candidate in list(self._validating):
+            outcomes = self._rollouts.stored(candidate, self.validation)
+            if len(outcomes) == len(self.validation) and (
+                self.marks(self.seed) or not candidate.id
+            ):
+                self.scale.see(outcomes)
+                self._add_sweep(candidate, outcomes)
+                if self._pool.beats_leader(candidate):
+                    self._pool.lead(candidate)
+
+    def _add_sweep(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
+        self._validating.pop(candidate, None)
+        if candidate.id not in self._pool.sweeps:
+            self._pool.add_sweep(candidate, outcomes)
 
     def _reason_not_to_propose(self) -> str | None:
         if self._cap_on_reflection:
@@ -268,6 +304,8 @@ class Search:
 
     def _end_if_idle(self) -> None:
         """End any optimizer that goes round in circles, whether or not it calls `next_step`."""
+        if self._is_over:
+            raise SearchStopped("finished")
         used = self.rollouts_used
         self._idle = self._idle + 1 if used == self._last_use else 0
         self._last_use = used

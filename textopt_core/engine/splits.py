@@ -17,7 +17,8 @@ from textopt_core.protocols.rows import field_or_function, identity, listed
 MAX_HELD_OUT = 200
 _LEAST_FOR_THREE, _LEAST_FOR_TWO = 20, 4
 # A sweep of the validation set should leave most of a small budget to the search.
-_SWEEPS_IN_A_BUDGET = 6
+VALIDATIONS_IN_A_BUDGET = 6
+LEAST_HELD_OUT = 10
 
 
 @dataclass
@@ -163,7 +164,7 @@ def _hold_out(task: Task, splits: Splits) -> None:
     validation_size = min(MAX_HELD_OUT, len(rows) // 4 if three_ways else len(rows) * 2 // 5)
     if task.max_metric_calls is not None:
         validation_size = min(
-            validation_size, max(10, task.max_metric_calls // _SWEEPS_IN_A_BUDGET)
+            validation_size, max(LEAST_HELD_OUT, task.max_metric_calls // VALIDATIONS_IN_A_BUDGET)
         )
     dealt = grouping.deal([test_size, validation_size], task.seed)
     test, validation, training = ([rows[index] for index in indexes] for indexes in dealt)

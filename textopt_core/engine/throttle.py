@@ -14,21 +14,21 @@ class Slots:
     def __init__(self, concurrency: int, pace: Pace) -> None:
         self._most, self._pace = concurrency, pace
         self._limit = float(concurrency)
-        self._taken = 0
+        self.taken = 0
         self._taken_at_cut = self._ever_taken = 0
         self._freed = asyncio.Event()
 
     async def take(self) -> int:
         """Wait for a slot, and return a ticket for `shrink`."""
-        while self._taken >= (1 if self._pace.is_blind else int(self._limit)):
+        while self.taken >= (1 if self._pace.is_blind else int(self._limit)):
             self._freed.clear()
             await self._freed.wait()
-        self._taken += 1
+        self.taken += 1
         self._ever_taken += 1
         return self._ever_taken
 
     def give_back(self) -> None:
-        self._taken -= 1
+        self.taken -= 1
         self._freed.set()
 
     def grow(self) -> None:

@@ -52,7 +52,7 @@ class Wiring:
         is_stored_search = folder and plan.splits.validation  # only such a run can be replayed
         recorder = Recorder(journal, self.texts, self.redactor) if is_stored_search else None
         self.reporting = Reporting([*progress, *task.reporters], self.redactor, recorder)
-        self.accounts = Accounts(task.budget, journal, len(plan.splits.test))
+        self.accounts = Accounts(task.budget, journal, plan.splits)
         self.dispatcher = Dispatcher(task, journal, self.accounts, halt, self.redactor)
         self.remote = Remote(workers, self.accounts, halt, self.redactor) if workers else None
         self.rollouts = Rollouts(plan, self.dispatcher, self.reporting, self.texts, self.remote)

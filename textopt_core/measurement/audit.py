@@ -12,7 +12,7 @@ from typing import Any
 from textopt_core.measurement.near_duplicates import words_of
 from textopt_core.measurement.splitting import are_classes, labels_of
 from textopt_core.protocols.audit import Audit, AuditFinding
-from textopt_core.protocols.demos import parse_demos
+from textopt_core.protocols.demos import holds_demos
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plain import Json, Plain, as_text
 from textopt_core.protocols.result import Result
@@ -212,14 +212,6 @@ def _texts(given: Mapping[str, str] | str) -> Mapping[str, str]:
 def _sentences(text: str) -> list[str]:
     parts = (_BULLET.sub("", part).strip() for part in _SENTENCE_END.split(text))
     return list(filter(None, parts))
-
-
-def holds_demos(text: str) -> bool:
-    """Whether a text is one or more examples, and nothing else."""
-    try:
-        return bool(parse_demos(text))
-    except SetupError:
-        return False
 
 
 def _values(value: Json) -> Iterator[str]:

@@ -40,13 +40,18 @@ def labelled_count(groups: Sequence[Sequence[Row]]) -> int:
     return max(_FEWEST_LABELLED, min(MOST_LABELLED, 2 * len(groups)))
 
 
-def balanced_rows(search: Search, groups: Sequence[Sequence[Row]], count: int) -> list[Row]:
-    """Random rows, taking each class in turn, in random order."""
+def rows_in_turn(search: Search, groups: Sequence[Sequence[Row]], count: int) -> list[Row]:
+    """Random rows, taking each class in turn, so that any first few are balanced."""
     rng = search.rng
     chosen = rng.sample(groups, min(count, len(groups)))
     turns = zip_longest(*(rng.sample(group, min(count, len(group))) for group in chosen))
-    rows = list(islice(filter(None, chain.from_iterable(turns)), count))
-    return rng.sample(rows, len(rows))
+    return list(islice(filter(None, chain.from_iterable(turns)), count))
+
+
+def balanced_rows(search: Search, groups: Sequence[Sequence[Row]], count: int) -> list[Row]:
+    """`rows_in_turn`, in random order."""
+    rows = rows_in_turn(search, groups, count)
+    return search.rng.sample(rows, len(rows))
 
 
 def labelled_demo(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from textopt_core.engine.prompting import render_records
+from textopt_core.engine.evidence import render_records
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.demos import gold
 from textopt_core.protocols.plain import Plain

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from textopt_core.engine.optimizer import Optimizer, Outline
@@ -76,4 +76,5 @@ class RandomSearchOptimizer(Optimizer):
 
 def _prompt(number: int, style: str, request: ReflectionRequest) -> str:
     # The number keeps a model at temperature 0, or behind a cache, from giving one answer to all.
-    return frame(request, f"Write paraphrase {number} of it: keep its meaning, and put it {style}.")
+    wish = f"Write paraphrase {number} of it: keep its meaning, and put it {style}."
+    return frame(replace(request, seed_text=""), wish)

@@ -46,3 +46,11 @@ def parse_demos(text: str) -> list[Demo]:
                 "Start from an empty text, or write it with textopt.format_demos."
             ) from None
     return demos
+
+
+def holds_demos(text: str) -> bool:
+    """Whether a text is one or more examples, and nothing else."""
+    try:
+        return bool(parse_demos(text))
+    except SetupError:
+        return False

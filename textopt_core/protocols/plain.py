@@ -57,10 +57,14 @@ def digest(value: Any) -> str:
 
 
 class Plain:
-    """Makes JSON forms of any values, each within `limit` characters, and notes if it cut one."""
+    """Makes JSON forms of any values, each within `limit` characters, and notes if it cut one.
 
-    def __init__(self, limit: int = MAX_CHARACTERS) -> None:
+    A long text or list loses its middle or, without `keep_end`, its end.
+    """
+
+    def __init__(self, limit: int = MAX_CHARACTERS, *, keep_end: bool = True) -> None:
         self._limit = self._room = limit
+        self._keep_end = keep_end
         self.cut = False
 
     def __call__(self, value: Any) -> Json:
@@ -72,8 +76,9 @@ class Plain:
         if type(value) is str:
             # One long text leaves room for the fields after it.
             room = self._room if depth == 0 else self._room * 3 // 4
-            if len(value) > max(room, 100):
-                self.cut, value = True, value[: max(room, 100)] + CUT
+            if len(value) > (most := max(room, 100)):
+                end = f" {value[-(most // 2) + 1 :]}" if self._keep_end else ""
+                self.cut, value = True, value[: most - len(end)] + CUT + end
             self._room -= len(value)
             return value if value.isascii() else value.encode(errors="replace").decode()
         if type(value) is int and value.bit_length() > _MAX_BITS:
@@ -99,13 +104,18 @@ class Plain:
                 fields[name] = self._convert(item, depth)
             return fields
         if isinstance(value, list | tuple):
-            items = []
-            for item in value:
+            first: list[Json] = []
+            last: list[Json] = []
+            for count in range(len(value)):
                 if self._room <= 0:
                     self.cut = True
+                    first += [CUT] * self._keep_end
                     break
-                items.append(self._convert(item, depth))
-            return items
+                if self._keep_end and count % 2:
+                    last.append(self._convert(value[-1 - len(last)], depth))
+                else:
+                    first.append(self._convert(value[len(first)], depth))
+            return first + last[::-1]
         try:
             return self._convert(_simpler(value), depth)
         except Exception:  # an output is kept however odd it is: it has been paid for

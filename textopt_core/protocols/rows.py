@@ -41,7 +41,7 @@ class RowReader:
 
     def origin(self, datum: Any) -> str:
         """Names a row's input, whatever its answer."""
-        return digest(Plain()(self.input(datum)))
+        return digest(Plain(keep_end=False)(self.input(datum)))  # stored runs hold these names
 
     def require_field(self, data: Iterable[Any], what: str) -> None:
         """Refuse a field that the user named and no row has."""

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from textopt_core.protocols.demos import holds_demos
+from textopt_core.protocols.passages import lost_passages
 from textopt_core.protocols.usage import Usage
 
 if TYPE_CHECKING:
@@ -76,6 +78,10 @@ def summarize(result: Result) -> str:
 def facts(result: Result) -> Iterator[tuple[str, str]]:
     """The named lines under the verdict."""
     seed, best = result.candidates[0], result.candidates[result.best_id]
+    for name, text in seed.texts.items() if result.best_id else ():
+        if not holds_demos(text):
+            for passage in lost_passages(text, result.best_candidate[name]):
+                yield "Your text", f'{name!r} no longer says: "{passage}"'
     if result.test_gain is not None:
         scores = _change(result, number(result.test_seed_score), number(result.test_score))
         yield "Held out", f"{scores} on {result.test_gain.rows} test rows"

@@ -37,6 +37,9 @@ class ReflectionRequest:
         variables: The template tags that the new text must keep.
         max_length: The most characters that the new text may have.
         guidance: The user's own advice to the reflection model.
+        examples: Training rows with their reference answers, as text. They were not run.
+        system: What the text is for: the models that the system calls, and its other texts.
+        seed_text: The user's own text for this component, whose sentences should stay.
     """
 
     component: str
@@ -47,6 +50,9 @@ class ReflectionRequest:
     variables: tuple[str, ...] = ()
     max_length: int | None = None
     guidance: str | None = None
+    examples: str = ""
+    system: str = ""
+    seed_text: str = ""
 
 
 PromptBuilder: TypeAlias = Callable[[ReflectionRequest], str]

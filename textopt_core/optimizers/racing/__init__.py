@@ -1,4 +1,4 @@
-"""The default search: small edits, each raced on the rows that it is most likely to change."""
+"""The default search: read many rows, draft whole candidates, race them, and revise the winner."""
 
 from textopt_core.optimizers.racing.optimizer import RacingOptimizer
 

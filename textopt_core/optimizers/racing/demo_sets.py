@@ -1,106 +1,65 @@
-"""Races sets of few-shot examples for the leader."""
+"""The sets of few-shot examples that the racing search tries."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import Iterable, Mapping, Sequence
 
 from textopt_core.engine.search import Search
 from textopt_core.optimizers import demos
-from textopt_core.optimizers.racing.ledger import Ledger
-from textopt_core.optimizers.racing.paired import FIRST_WAVE, halving_race
-from textopt_core.protocols.demos import Demo, parse_demos
-from textopt_core.protocols.plain import as_text
-from textopt_core.protocols.records import Candidate, Row
+from textopt_core.optimizers.racing.history import History
+from textopt_core.protocols.demos import Demo, format_demos
+from textopt_core.protocols.records import Outcome, Row
 
-_HARVESTED = 4
-_MOST_ROWS = 64
-_LEAST_ALONE, _LEAST_SHARED = 100, 40
-
-
-class DemoSets:
-    """Takes turns with the instructions, and waits twice as long after each race that it loses."""
-
-    def __init__(self, search: Search, ledger: Ledger) -> None:
-        self._search, self._ledger = search, ledger
-        self._losses = self._next_turn = 0
-        self._groups = demos.by_label(search, ledger.rows) if search.outline.demo_components else []
-
-    async def round(self, *, alone: bool) -> bool:
-        """Whether a new set took the lead. `alone` says that there is nothing else to spend on."""
-        search, spare = self._search, self._ledger.spare()
-        if not search.demo_components or (search.iteration < self._next_turn and not alone):
-            return False
-        share = max(spare // 3, _LEAST_ALONE if alone else _LEAST_SHARED)
-        has_won = await _race(search, self._ledger, self._groups, min(spare, share))
-        self._losses = 0 if has_won else self._losses + 1
-        self._next_turn = search.iteration + 2 * 2**self._losses
-        return has_won
+# Every later call pays for the demos. This is about 1,500 tokens for each component.
+_MOST_CHARACTERS = 6_000
+_MOST_DEMOS, _MOST_A_CLASS = 48, 4
+_MOST_HARVESTED = 12
 
 
-async def _race(search: Search, ledger: Ledger, groups: list[list[Row]], budget: int) -> bool:
-    before, origins = ledger.spare(), set[str | None]()
-    challengers: list[Candidate] = []
-    if len(ledger.entries) < 2 * FIRST_WAVE:
-        await ledger.look(ledger.take_unseen(min(2 * FIRST_WAVE, budget // 4)))
-    async for source, chosen in _proposals(search, ledger, groups, budget):
-        if len(challengers) >= max(1, budget // (4 * FIRST_WAVE)):
-            break
-        is_new = chosen and not search.find(ledger.leader, chosen)
-        if is_new and (child := search.derive([ledger.leader], chosen, source)):
-            challengers.append(child)
-            origins.update(demo.origin for each in chosen.values() for demo in each)
-    rows = search.rng.sample(ledger.rows, min(len(ledger.rows), 4 * _MOST_ROWS))
-    rows.sort(key=lambda row: search.origin(row) in origins)
-    left = min(budget - (before - ledger.spare()), ledger.spare())
-    winner, outcomes = await halving_race(
-        search, ledger.leader, challengers, rows[:_MOST_ROWS], left
-    )
-    if has_won := winner is not ledger.leader:
-        ledger.advance(winner, ledger.entries.values())
-    ledger.record(outcomes)
-    return has_won
+async def labelled_set(
+    search: Search, rows: Sequence[Row], known: Mapping[Row, Outcome], most_rollouts: int
+) -> demos.DemoSet:
+    """Some of the rows with their reference answers, the same number of each class."""
+    groups = demos.by_label(search, rows)
+    chosen = demos.rows_in_turn(search, groups, min(_MOST_DEMOS, _MOST_A_CLASS * len(groups)))
+    found = await demos.labelled_set(search, search.seed, chosen, known, most_rollouts)
+    return _fitted(search, found)
 
 
-async def _proposals(
-    search: Search, ledger: Ledger, groups: list[list[Row]], budget: int
-) -> AsyncIterator[tuple[str, demos.DemoSet]]:
-    """The likeliest sets first, since a small budget races only the first few."""
-    current = {name: parse_demos(ledger.leader.texts[name]) for name in search.demo_components}
-    seen = {row: entry.last for row, entry in ledger.entries.items()}
-
-    async def labelled() -> demos.DemoSet:
-        rows = demos.balanced_rows(search, groups, demos.labelled_count(groups))
-        return await demos.labelled_set(search, ledger.leader, rows, seen, budget // 4)
-
-    if any(current.values()):
-        yield "fix_demos", _with_failures(search, ledger, current)
-    yield "labels", await labelled()
-    outcomes = search.rng.sample(list(seen.values()), len(seen))
-    harvested = demos.harvested_set(search, outcomes, _HARVESTED)
-    yield "harvest", {name: _fit(current[name], new, search) for name, new in harvested.items()}
-    yield "labels", await labelled()
-    if any(current.values()):
-        yield "zero_shot", {name: [] for name in current}
-    yield "labels", harvested | await labelled()
+def harvested_set(search: Search, outcomes: Iterable[Outcome]) -> demos.DemoSet:
+    """Demos for every step, from a sample of the rollouts that scored best."""
+    shuffled = list(outcomes)
+    search.rng.shuffle(shuffled)
+    return _fitted(search, demos.harvested_set(search, shuffled, _MOST_HARVESTED))
 
 
-def _with_failures(search: Search, ledger: Ledger, current: demos.DemoSet) -> demos.DemoSet:
-    """The current demos, with the right answers to some rows that the leader gets wrong."""
-    failing = [entry for entry in ledger.failing() if not entry.stale]
-    chosen = search.rng.sample(failing, min(len(failing), demos.MOST_LABELLED // 4))
-    fixed = {}
-    for name, own in current.items():
-        found = (demos.labelled_demo(search, name, entry.row, entry.last) for entry in chosen)
-        if new := [demo for demo in found if demo]:
-            fixed[name] = _fit(own, new, search)
-    return fixed
+def revised(search: Search, history: History) -> demos.DemoSet:
+    """The leader's demos, led by the answers to rows that it fails, or else by its best rollouts.
+
+    Half of the failures are left out, since a demo is never sent with the row that it came from.
+    """
+    failures, passes = history.failures(), history.passes(2 * _MOST_HARVESTED)
+    failures = search.rng.sample(failures, (len(failures) + 1) // 2)
+    harvested, found = harvested_set(search, passes), {}
+    for name, own in demos.blocks_of(search, history.leader).items():
+        fixes = (demos.labelled_demo(search, name, each.row, each) for each in failures)
+        new = list(filter(None, fixes)) or harvested.get(name, [])
+        if new := [demo for demo in new if demo not in own][:_MOST_HARVESTED]:
+            found[name] = new + own
+    return _fitted(search, found)
 
 
-def _fit(old: list[Demo], new: list[Demo], search: Search) -> list[Demo]:
-    """Both in random order, less old ones of the commonest answers if there are too many."""
-    kept = [demo for demo in old if demo not in new]
-    while kept and len(kept) + len(new) > demos.MOST_LABELLED:
-        answers = Counter(as_text(demo.output) for demo in kept + new)
-        kept.remove(max(kept, key=lambda demo: answers[as_text(demo.output)]))
-    return search.rng.sample(kept + new, len(kept) + len(new))
+def _fitted(search: Search, found: demos.DemoSet) -> demos.DemoSet:
+    """Of each component's demos, the first that fit, in random order."""
+    fitted: demos.DemoSet = {}
+    for name, candidates in found.items():
+        cap = search.task.max_length
+        room = cap.get(name, _MOST_CHARACTERS) if isinstance(cap, Mapping) else _MOST_CHARACTERS
+        kept: list[Demo] = []
+        for demo in candidates:
+            if (size := len(format_demos([demo])) + 1) <= room and len(kept) < _MOST_DEMOS:
+                kept.append(demo)
+                room -= size
+        if kept:
+            fitted[name] = search.rng.sample(kept, len(kept))
+    return fitted

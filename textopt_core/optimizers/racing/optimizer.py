@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass
 
+from textopt_core.engine.halt import SearchStopped
 from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.search import Search
-from textopt_core.optimizers.racing.demo_sets import DemoSets
-from textopt_core.optimizers.racing.ledger import Ledger
-from textopt_core.optimizers.racing.paired import lead
-from textopt_core.optimizers.racing.revising import Reviser
+from textopt_core.optimizers.racing.drafting import first_round
+from textopt_core.optimizers.racing.halving import BATCH, spare, z_score
+from textopt_core.optimizers.racing.history import History
+from textopt_core.optimizers.racing.revising import FOCUS, Reviser
 from textopt_core.protocols.errors import SetupError
 
-_LEAST_ROUND = 4
-_WORTH_A_ROUND = 20
-_PATIENCE = 6
-_SWEEPS_AROUND_A_CHECK = 8
-# In units of chance. One win and no loss is a lead of 1.
-_ENOUGH_LEAD, _BEHIND = 0.85, -1.0
+_PATIENCE = 12
+_EVIDENCE_ROWS = 6 * BATCH
+# At most a fifth of a long run goes on validating leaders.
+_SEARCH_FOR_EACH_VALIDATION = 4
+# In standard errors. One row won and none lost is a lead of 1.
+_AHEAD_OF_SEED, _BEHIND_THE_BEST = 0.85, -1.0
 
 
 @dataclass(frozen=True)
 class RacingOptimizer(Optimizer):
-    """The default search. It has no settings: it learns the task's noise and plans to the budget.
+    """The default search. It has no settings, and plans to whichever cap binds.
 
-    It reflects on persistent failures, races each edit on the rows that the edit is likely to
-    change, and keeps one leader. Only the seed and a few leaders are validated. Without a
-    reflection model it races demo sets alone.
+    It reads the training rows, drafts several whole candidates, races them by successive halving,
+    and then revises the leader from its failures. Demos are searched together with the texts.
+    Without a reflection model it searches demos alone.
     """
+
+    waits_for_seed = False
 
     def least_budget(self, outline: Outline) -> int:
         if not outline.demo_components and not outline.can_reflect:
@@ -35,45 +39,75 @@ class RacingOptimizer(Optimizer):
                 "There is nothing to search: pass reflect= to rewrite the instructions, or name "
                 "demo_components= to search examples."
             )
-        return 2 * outline.validation_rows + 2 * _LEAST_ROUND
+        return 2 * outline.validation_rows + FOCUS
 
-    async def search(self, search: Search) -> str | None:
-        ledger, sweep = Ledger(search), len(search.validation)
-        reviser, demo_sets = Reviser(search, ledger), DemoSets(search, ledger)
+    async def search(self, search: Search) -> None:
         search.promote(search.seed)
-        idle = checked_at = 0
-        needs = _LEAST_ROUND
-        while idle < _PATIENCE and search.next_step(sweep + needs):
-            ledger.forget_the_oldest()
-            revises = bool(search.instructions) and search.outline.can_reflect
-            moved = await demo_sets.round(alone=not revises)
-            if revises:
-                moved = await reviser.round() or moved
-            idle = 0 if moved else idle + 1
-            # On long runs, a stop should have something to return.
-            is_due = search.rollouts_used >= max(_SWEEPS_AROUND_A_CHECK * sweep, 2 * checked_at)
-            if is_due and ledger.spare() >= _SWEEPS_AROUND_A_CHECK * sweep:
-                await _validate_leader(search, ledger)
-                checked_at = search.rollouts_used
-            needs = _LEAST_ROUND if ledger.leader is search.seed else _WORTH_A_ROUND
-        await _validate_leader(search, ledger)
-        if idle < _PATIENCE:
-            return None
-        is_flawless = not ledger.unseen and not ledger.failing()
-        return "no_failures" if is_flawless else "finished"
+        rounds = _Rounds(search)
+        try:
+            await rounds.run()
+        except SearchStopped as stop:  # the leader's validation has been set aside from every cap
+            search.stop_reason = stop.reason
+        await rounds.validate_leader()
 
 
-async def _validate_leader(search: Search, ledger: Ledger) -> None:
-    """Make the leader the winner so far, or fall back to the winner if it is clearly worse."""
-    leader, scale = ledger.leader, search.scale
-    await search.validate(leader)
-    marks, seed_marks = search.marks(leader), search.marks(search.seed)
-    if lead(scale, marks, search.marks(search.best)) < _BEHIND:
-        search.reject(
-            leader, f"it did worse on the validation rows than candidate {search.best.id}"
+class _Rounds:
+    def __init__(self, search: Search) -> None:
+        self._search, self._history = search, History(search)
+        self._reviser = Reviser(search, self._history)
+        self._validated_at: int | None = None
+
+    async def run(self) -> None:
+        search, history, idle = self._search, self._history, 0
+        if search.next_step(len(search.validation)):
+            await first_round(search, history)
+        while idle < _PATIENCE and search.next_step(self._least_round()):
+            await self._gather_evidence()
+            if history.failures():
+                idle = 0 if await self._reviser.round() else idle + 1
+            elif history.is_complete:
+                search.stop_reason = "no_failures"
+                return
+
+    async def validate_leader(self) -> None:
+        """Make the leader the winner so far, or go back to the winner if the leader is worse."""
+        search, leader = self._search, self._history.leader
+        await search.validate(leader)
+        self._validated_at, best = search.rollouts_used, search.best
+        if leader is best:
+            return
+        over_seed, over_best = (
+            z_score(search.scale, search.marks(leader), search.marks(other))
+            for other in (search.seed, best)
         )
-        ledger.advance(search.best, ledger.entries.values())
-    elif lead(scale, marks, seed_marks) >= _ENOUGH_LEAD:
-        search.promote(leader)
-    elif leader is not search.seed:
-        search.reject(leader, "its lead over the seed on the validation rows could well be chance")
+        if over_seed <= 0 or over_best < _BEHIND_THE_BEST:
+            search.reject(leader, f"it did not beat candidate {best.id} on the validation rows")
+            self._history.restart(best)
+            self._reviser.is_wide = False
+        elif over_seed >= _AHEAD_OF_SEED:
+            search.promote(leader)
+        else:
+            search.reject(leader, "its lead over the seed on the validation rows could be chance")
+
+    def _least_round(self) -> int:
+        """A revision of a leader that has not been validated needs a race as well as a screen."""
+        needs_race = not self._search.marks(self._history.leader)
+        return len(self._search.validation) + FOCUS + 2 * BATCH * needs_race
+
+    async def _gather_evidence(self) -> None:
+        """Run the leader where it may fail, and validate it at the same time if that is due."""
+        search, history, sweep = self._search, self._history, len(self._search.validation)
+        leader, last = history.leader, self._validated_at
+        has_waited = last is None or (
+            search.rollouts_used - last >= _SEARCH_FOR_EACH_VALIDATION * sweep
+        )
+        is_due = has_waited and not search.marks(leader) and spare(search) >= sweep + BATCH
+        rows = history.earlier_failures(FOCUS)
+        if self._reviser.is_wide or len(rows) + len(history.failures()) < FOCUS:
+            rows += history.new_rows(_EVIDENCE_ROWS if self._reviser.is_wide else 2 * BATCH, leader)
+        room = max(spare(search) - sweep * is_due - BATCH, 0 if history.failures() else FOCUS // 2)
+        running = search.evaluate(leader, list(dict.fromkeys(rows))[:room], "sample")
+        outcomes = (
+            (await asyncio.gather(self.validate_leader(), running))[1] if is_due else await running
+        )
+        history.record(leader, outcomes)

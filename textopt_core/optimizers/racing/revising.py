@@ -1,144 +1,135 @@
-"""One round on the leader's instructions: find failures, ask for edits, race them, combine."""
+"""The later rounds: revise the leader from its failures, and race the revision against it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import partial
 
+from textopt_core.engine.edits import Rewrite
 from textopt_core.engine.reflections import Revision
+from textopt_core.engine.replies import spaced_like
 from textopt_core.engine.search import Search
-from textopt_core.optimizers.racing import scouting
-from textopt_core.optimizers.racing.blame import Blame
-from textopt_core.optimizers.racing.combining import combine
-from textopt_core.optimizers.racing.edits import Edit, edits_between
-from textopt_core.optimizers.racing.focus import Focus
-from textopt_core.optimizers.racing.ledger import Entry, Ledger
-from textopt_core.optimizers.racing.passages import unpaired_tags
-from textopt_core.optimizers.racing.prompts import build_fix_prompt, merge_prompt
-from textopt_core.optimizers.racing.pruning import Pruner
-from textopt_core.optimizers.racing.race import Race, Runner
-from textopt_core.protocols.records import Candidate
+from textopt_core.optimizers import demos
+from textopt_core.optimizers.racing import demo_sets
+from textopt_core.optimizers.racing.halving import BATCH, spare, z_score
+from textopt_core.optimizers.racing.history import History
+from textopt_core.optimizers.racing.prompts import MOST_ROWS_READ, last_change, revision_prompt
+from textopt_core.protocols.records import Candidate, Outcome
 
-_MOST_AT_ONCE = 6
-_SECOND_LOOKS = 2
-_ROLLOUTS_A_REVISION, _ROLLOUTS_A_MERGE = 25, 13
+# The failures that a narrow reflection reads, and that any revision is screened on.
+FOCUS = 8
+_COMPONENTS_A_ROUND = 3
+_RACE_ROWS = 3 * BATCH
+_CLEAR = 1.0  # standard errors
+
+
+def components_in_turn(search: Search, turn: int) -> list[str]:
+    """The instructions that a round rewrites. Where there are many, they take turns."""
+    names = search.instructions if search.outline.can_reflect else []
+    start = turn * _COMPONENTS_A_ROUND % max(1, len(names))
+    return (names[start:] + names[:start])[:_COMPONENTS_A_ROUND]
 
 
 class Reviser:
-    """Keeps what earlier rounds taught about blame, pruning and quoting."""
+    """Reflections read all failures and the labelled rows while that wins clearly; then a few."""
 
-    def __init__(self, search: Search, ledger: Ledger) -> None:
-        self._search, self._ledger = search, ledger
-        self._blame = Blame(search)
-        self._pruner = Pruner(search, ledger)
-        self._focus = Focus(search, ledger)
+    def __init__(self, search: Search, history: History) -> None:
+        self._search, self._history = search, history
+        self.is_wide = True
+        self._last_change = ""
 
     async def round(self) -> bool:
-        """Whether anything came of it."""
-        affordable = self._search.affordable_reflections(_ROLLOUTS_A_REVISION)
-        wanted = max(1, min(_MOST_AT_ONCE, affordable)) * scouting.FAILURES_EACH
-        failures = await scouting.scout(self._ledger, wanted)
-        if await self._pruner.undo_harm(self._race()):
-            return True
-        moved = await self._revise(failures, wanted)
-        if len(failures) < wanted or not moved:
-            return await self._pruner.prune(self._race()) or moved
-        return moved
-
-    def _race(self) -> Race:
-        return Race(self._search, self._ledger, self._blame)
-
-    async def _revise(self, failures: list[Entry], most: int) -> bool:
-        search, ledger, blame = self._search, self._ledger, self._blame
-        if not (failures and ledger.spare()):
-            return False
-        briefs = scouting.deal_briefs(search, ledger, blame, failures, most)
-        children = await search.propose(
-            *(
-                Revision(ledger.leader, name, [e.last for e in failing + passing], build_fix_prompt)
-                for name, failing, passing in briefs
+        """Whether a revision took the lead."""
+        search, history = self._search, self._history
+        failures = history.failures()[: None if self.is_wide else FOCUS]
+        children = await self._propose(failures)
+        history.note_shown(failures)
+        passed = await self._screen(children, failures[:FOCUS])
+        changes = {name: child.texts[name] for name, child in passed.items()}
+        challenger = None
+        if passed:
+            parents = [history.leader, *passed.values()]
+            challenger = search.find(parents[0], changes) or search.derive(
+                parents, changes, "merge"
             )
-        )
-        race = self._race()
-        better = await self._try_targets(race, children, briefs)
-        for runners, brief in zip(better, briefs, strict=True):
-            for symptom in dict.fromkeys(blame.symptom(entry.last) for entry in brief.failures):
-                blame.learn(symptom, brief.component, helped=bool(runners))
-        survivors = await race.try_guards([runner for runners in better for runner in runners])
-        if left_out := await combine(ledger, race, survivors):
-            await self._merge_by_model(left_out)
-        return bool(survivors)
+        lead = await self._race(challenger) if challenger else -1
+        self.is_wide &= lead >= _CLEAR
+        return lead >= 0
 
-    async def _try_targets(
-        self, race: Race, children: list[Candidate | None], briefs: list[scouting.Brief]
-    ) -> list[list[Runner]]:
-        """For each child, the first versions of it that fix some of its rows."""
-        untried = [
-            self._versions(race, child, brief) if child else iter(())
-            for child, brief in zip(children, briefs, strict=True)
+    async def _propose(self, failures: list[Outcome]) -> list[tuple[str, Candidate]]:
+        """Children that each change one component, with its name."""
+        search, history, leader = self._search, self._history, self._history.leader
+        groups = demos.by_label(search, history.rows[:MOST_ROWS_READ])
+        examples = demos.rows_in_turn(search, groups, MOST_ROWS_READ) if self.is_wide else []
+        runs = failures + history.passes(FOCUS // 2 if examples else len(failures) // 2)
+        names = [
+            name
+            for name in components_in_turn(search, search.iteration - 1)
+            if any(search.task.adapter.evidence(name, each) for each in failures)
         ]
-        found: list[list[Runner]] = [[] for _ in children]
-        for _ in ("focused", "fuller"):
-            heats = [[] if won else next(own, []) for won, own in zip(found, untried, strict=True)]
-            better = await race.try_targets([runner for heat in heats for runner in heat])
-            for won, heat in zip(found, heats, strict=True):
-                won += [r for r in heat if r in better and not await self._cuts_by_luck(r)]
-        return found
+        builder = partial(revision_prompt, self._last_change)
+        revisions = [Revision(leader, name, runs, builder, examples=examples) for name in names]
+        children = []
+        for name, child in zip(names, await search.propose(*revisions), strict=True):
+            if child:
+                children += [(name, each) for each in (self._restored(name, child), child) if each]
+        # The first round has just chosen among labelled demos.
+        if not (examples and names):
+            for name, chosen in demo_sets.revised(search, history).items():
+                is_new = not search.find(leader, {name: chosen})
+                if is_new and (child := search.derive([leader], {name: chosen}, "demos")):
+                    children.append((name, child))
+        return children
 
-    def _versions(
-        self, race: Race, child: Candidate, brief: scouting.Brief
-    ) -> Iterator[list[Runner]]:
-        """The child's focused edits; if that fixes nothing, also those to the user's words."""
-        name, failures, passes = brief
-        before, after = self._ledger.leader.texts[name], child.texts[name]
-        unquoted = self._focus.without_quotes(before, after, [e.row for e in failures + passes])
-        written = edits_between(name, before, unquoted)
-        if not (edits := [edit for edit in written if edit.stands_alone]):
-            if not written or unpaired_tags(unquoted) != unpaired_tags(before):
-                self._search.reject(child, "it only quotes rows, or changes order or markup")
-                return
-            edits = [Edit(name, None, before, unquoted)]
-        focused = self._focus.best_of(edits, failures)
-        if focused == written and unquoted == after:
-            yield [race.enter(child, edits, failures)]
-            return
-        self._search.reject(child, "it races without its edits that are beside the point")
+    def _restored(self, name: str, child: Candidate) -> Candidate | None:
+        """The child with the passages that it left out, since models drop some as they copy."""
+        search, text = self._search, self._history.leader.texts[name]
+        rewrite = Rewrite(text, child.texts[name], text)
+        if not (omitted := [change for change in rewrite.changes if not change.new]):
+            return None
+        texts = {name: spaced_like(text, rewrite.text(set(rewrite.changes).difference(omitted)))}
+        return None if search.find(child, texts) else search.derive([child], texts, "restored")
 
-        def enter(own: list[Edit]) -> list[Runner]:
-            part = race.child([child], own, "trim") if own else None
-            return [race.enter(part, own, failures)] if part else []
+    async def _screen(
+        self, children: list[tuple[str, Candidate]], failures: list[Outcome]
+    ) -> dict[str, Candidate]:
+        """For each component, the first child that does best on the failures, if it fixes any."""
+        search, scale = self._search, self._search.scale
+        failures = failures[: spare(search) // max(1, len(children))]
+        rows = [outcome.row for outcome in failures]
+        results = await search.evaluate_each([(child, rows) for _, child in children], "screen")
+        passed: dict[str, Candidate] = {}
+        to_beat: dict[str, list[Outcome]] = {}
+        for (name, child), outcomes in zip(children, results, strict=True):
+            if scale.beats(outcomes, to_beat.get(name, failures)):
+                passed[name], to_beat[name] = child, outcomes
+        for name, child in children:
+            if passed.get(name) is not child:
+                search.reject(child, "it did not fix more of the failures that it was written for")
+        return passed
 
-        dropped = [edit for edit in edits if edit not in focused and edit.old]
-        to_the_users = list(filter(self._ledger.changes_the_users, dropped))
-        deletions = [edit for edit in dropped if not edit.new and edit not in to_the_users]
-        trimmed = enter(focused)
-        # With only its focused edits the text may be too long, or lack a variable.
-        first = trimmed or (enter(edits) if focused != edits else [])
-        yield first + enter([edit for edit in deletions if not race.case(edit).is_specific])
-        if trimmed and any(edit.words for edit in to_the_users):
-            yield enter([edit for edit in edits if edit in focused or edit in to_the_users])
+    async def _race(self, challenger: Candidate) -> float:
+        """The challenger's lead over the leader in a paired race, in standard errors.
 
-    async def _cuts_by_luck(self, runner: Runner) -> bool:
-        """Whether it only cuts the user's words, for rows that the leader passes at times too."""
-        edits, ledger = runner.edits, self._ledger
-        if not (all(edit.old for edit in edits) and any(map(self._focus.loses_the_users, edits))):
-            return False
-        fixed = list(runner.won) or runner.targets
-        await ledger.look([entry.row for entry in fixed] * _SECOND_LOOKS)
-        if is_luck := not all(map(ledger.always_fails, fixed)):
-            ledger.drop(runner.candidate, "the rows that it fixed also pass with your own words")
-        return is_luck
-
-    async def _merge_by_model(self, runners: list[Runner]) -> None:
-        """Have the model join rewrites that a diff cannot, and race what it writes."""
-        ledger, name = self._ledger, runners[0].edits[0].component
-        runners = [runner for runner in runners if runner.edits[0].component == name]
-        still_failing = [entry for runner in runners for entry in runner.won if ledger.fails(entry)]
-        if not still_failing or not self._search.affordable_reflections(_ROLLOUTS_A_MERGE):
-            return
-        builder = merge_prompt([runner.candidate.texts[name] for runner in runners])
-        [child] = await self._search.propose(
-            Revision(ledger.leader, name, builder=builder, source="merge")
-        )
-        race = self._race()
-        [better] = await self._try_targets(race, [child], [scouting.Brief(name, still_failing, [])])
-        await combine(ledger, race, await race.try_guards(better))
+        A clear loss cuts the race short. If the budget has no room for one, the validation rows decide.
+        """
+        search, history, leader = self._search, self._history, self._history.leader
+        # A wide reflection has read every known failure, which would flatter its revision.
+        rows = history.race_rows(_RACE_ROWS, _RACE_ROWS if self.is_wide else BATCH, challenger)
+        new: list[Outcome] = []
+        old: list[Outcome] = []
+        for count, least in ((BATCH, -_CLEAR), (_RACE_ROWS, 0)):
+            if (count := min(count, len(new) + spare(search) // 2)) < BATCH // 2:
+                break
+            jobs = [(challenger, rows[:count]), (leader, rows[:count])]
+            new, old = await search.evaluate_each(jobs, "race")
+            history.record(leader, old)
+            if z_score(search.scale, new, old) < least:
+                search.reject(challenger, f"it lost a paired race of {len(new)} rows")
+                break
+        lead = z_score(search.scale, new, old)
+        broken = [a for a, b in zip(new, old, strict=True) if search.scale.beats([b], [a])]
+        self._last_change = last_change(search, leader, challenger, broken, lead >= 0)
+        if lead >= 0:
+            history.leader = challenger
+            history.record(challenger, new)
+        return lead
