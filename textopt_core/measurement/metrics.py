@@ -6,19 +6,25 @@ import copy
 import json
 import math
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any, Literal, Self
 
+from textopt_core.measurement.numerals import Numeral, numerals
+from textopt_core.measurement.reasoning import text_blocks, without_reasoning
+from textopt_core.measurement.spelling import as_data, normalized, unfenced
 from textopt_core.protocols.errors import SetupError, require_at_least
 from textopt_core.protocols.plain import Json, as_text
 from textopt_core.protocols.rows import RowReader, whole
 from textopt_core.protocols.score import Score
+from textopt_core.protocols.text_model import as_reply
 
-_NUMBER = re.compile(
-    r"(?:(?<![\w)])-\$?)?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-)
+# What precedes the result of a worked solution.
+_WORKING = re.compile(r"\A(?:.*(?:####|\\boxed|answer(?: is|:))|[^=]*=(?!.*=))", re.I | re.DOTALL)
+_FLOAT_ERROR = 1e-12
 _LETTER = r"[^\W\u3040-\u30ff\u4e00-\u9fff]"  # Chinese and Japanese mark no word's end
 _INSIDE_A_WORD = re.compile(
     rf"(?<={_LETTER}){_LETTER}|(?<=\d)[.,]\d|(?<=\d[.,])\d"
@@ -29,16 +35,14 @@ _SHOWN = 200
 
 
 def output_text(output: Any) -> str:
-    """An output as text. A chat message gives its content."""
-    content = getattr(output, "content", None)
-    if isinstance(content, list):  # blocks, of which only the text counts
-        content = getattr(output, "text", None)
-    return str(content) if isinstance(content, str) else as_text(whole(output))
+    """An output's answer as text. A chat message gives its content."""
+    return as_text(_answer(output))
 
 
 def as_label(value: Any) -> str:
-    """A short answer less its case, spacing, and the quotes or full stop around it."""
-    text = " ".join(output_text(value).casefold().split())
+    """A short answer less its case, spacing, Unicode form, and the marks around it."""
+    text = normalized(unfenced(output_text(value))).casefold().replace("i\u0307", "i")
+    text = " ".join(text.split())
     return _unwrapped(text) or text
 
 
@@ -60,15 +64,17 @@ class _Comparison(ABC):
 
     def check_row(self, datum: Any) -> None:
         """Refuse a row whose reference answer is missing or of no use, before any spend."""
-        self._reader.require_expected(datum)
-        self._compare(self._reader.expected(datum), "")
+        self(datum, "")
 
     def __call__(self, datum: Any, output: Any) -> Score:
         self._reader.require_expected(datum)
-        return self._compare(self._reader.expected(datum), output)
+        expected = self._reader.expected(datum)
+        if isinstance(expected, str) and expected and not without_reasoning(expected):
+            raise SetupError(f"its reference answer {shown(expected)} is only a reasoning block.")
+        return self._compare(_answer(expected), _answer(output))
 
     @abstractmethod
-    def _compare(self, expected: Any, output: Any) -> Score:
+    def _compare(self, expected: Json, output: Json) -> Score:
         """Raises SetupError if `expected` is of no use to this metric."""
 
 
@@ -76,15 +82,16 @@ class _Comparison(ABC):
 class ExactMatch(_Comparison):
     """1 if the output is the row's reference answer, else 0. The metric for labels.
 
+    Data is compared as data, also where one side spells it as JSON text.
+
     Attributes:
         strict: Whether case, spacing, and the quotes or full stop around the output count.
     """
 
     strict: bool = False
 
-    def _compare(self, expected: Any, output: Any) -> Score:
-        form = output_text if self.strict else as_label
-        if form(output) == form(expected) or _is_equal_data(expected, output):
+    def _compare(self, expected: Json, output: Json) -> Score:
+        if (_is_identical if self.strict else _is_equivalent)(expected, output):
             return Score(1.0, "Correct.")
         if mentions(output_text(output), expected):
             return Score(0.0, f"The output must be exactly {shown(expected)}, with nothing else.")
@@ -98,39 +105,83 @@ class Contains(_Comparison):
     An output that lists every label is always right, and a search may learn that.
     """
 
-    def _compare(self, expected: Any, output: Any) -> Score:
-        wanted = list(expected) if isinstance(expected, list | tuple | set) else [expected]
+    def _compare(self, expected: Json, output: Json) -> Score:
+        wanted = data if isinstance(data := as_data(expected), list) else [expected]
         if not wanted or not all(_unwrapped(output_text(each)) for each in wanted):
             raise SetupError("its reference answer is empty, so any output would contain it.")
-        missing = sorted(shown(each) for each in wanted if not mentions(output_text(output), each))
+        text = normalized(as_text(output))
+        missing = sorted(shown(w) for w in wanted if not mentions(text, normalized(as_text(w))))
         feedback = f"The output does not mention {', '.join(missing)}." if missing else "Correct."
         return Score(1 - len(missing) / len(wanted), feedback)
 
 
 @dataclass(frozen=True, kw_only=True)
 class NumberMatch(_Comparison):
-    """1 if the last number in the output is the answer. "1,200.5" is one number, "1/2" is two.
+    """1 if the last number in the output is the answer. "-1.200,5 €" and "1 1/2" are one number.
+
+    A reference answer that could be read as more than one number is refused.
 
     Attributes:
         tolerance: How far off it may be.
         relative: The same, as a share of the answer. The wider of the two holds.
+        decimal: The decimal mark, for numbers such as "1.200" that either mark could explain.
     """
 
     tolerance: float = 0.0
-    relative: float = 1e-12
+    relative: float = _FLOAT_ERROR
+    decimal: Literal[".", ","] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         require_at_least(0.0, tolerance=self.tolerance, relative=self.relative)
+        if not math.isfinite(self.tolerance + self.relative):
+            raise SetupError("tolerance and relative must be finite.")
+        if self.decimal not in (".", ",", None):
+            raise SetupError(f'decimal must be "." or ",", not {self.decimal!r}.')
 
-    def _compare(self, expected: Any, output: Any) -> Score:
-        wanted, given = _last_number(expected), _last_number(output)
-        if wanted is None:
-            raise SetupError(f"its reference answer {shown(expected)} holds no number.")
-        if given is None:
-            return Score(0.0, f"The output has no number in digits. It must end in {wanted:.15g}.")
-        if abs(given - wanted) <= max(self.tolerance, self.relative * abs(wanted)):
+    @property
+    def __name__(self) -> str:
+        # Stored runs are resumed by a name that has no `decimal` in it.
+        return repr(self) + (f" with decimal {self.decimal!r}" if self.decimal else "")
+
+    def _compare(self, expected: Json, output: Json) -> Score:
+        wanted = self._reference(expected)
+        found = _numerals(output, self.decimal or wanted.decimal)
+        if not found:
+            return Score(0.0, f"The output has no number in digits. It must end in {wanted.text}.")
+        given = found[-1]
+        if not given.values:
+            return Score(0.0, f"The output must end in {wanted.text} as a number on its own.")
+        # Where only one side has a percent sign, 50% is both 50 and 0.5.
+        factors = {Fraction(1), Fraction(100) ** (wanted.is_percent - given.is_percent)}
+        [target] = wanted.values
+        if any(self._is_close(value * f, target) for value in given.values for f in factors):
             return Score(1.0, "Correct.")
-        return Score(0.0, f"The output's last number is {given:.15g}, not {wanted:.15g}.")
+        return Score(0.0, f"The output's last number is {given.text}, not {wanted.text}.")
+
+    def _reference(self, expected: Json) -> Numeral:
+        result = _WORKING.sub("", expected) if isinstance(expected, str) else expected
+        found = _numerals(result, self.decimal) or _numerals(expected, self.decimal)
+        subject = f"its reference answer {shown(expected)}"
+        if not found:
+            raise SetupError(f"{subject} holds no number.")
+        if len({each.values for each in found}) > 1 or not found[-1].values:
+            raise SetupError(
+                f"{subject} is not one number. Give only the number, or put #### before it. "
+                "For times, dates, ranges and expressions, use ExactMatch."
+            )
+        if len(values := found[-1].values) > 1:
+            choices = " or ".join(f"{float(value):.15g}" for value in sorted(values))
+            raise SetupError(
+                f"{subject} could be {choices}. Write it as a plain number or, if the decimal "
+                'mark is in doubt, use NumberMatch(decimal=".") or NumberMatch(decimal=",").'
+            )
+        return found[-1]
+
+    def _is_close(self, given: Fraction, wanted: Fraction) -> bool:
+        # Two whole numbers have no rounding error to allow for, however long they are.
+        is_exact = self.relative == _FLOAT_ERROR and given.denominator == wanted.denominator == 1
+        relative = 0 if is_exact else Fraction(str(self.relative))
+        return abs(given - wanted) <= max(Fraction(str(self.tolerance)), relative * abs(wanted))
 
 
 @dataclass(frozen=True)
@@ -146,7 +197,7 @@ class JsonFields(_Comparison):
         if isinstance(self.fields, str) or (self.fields is not None and not self.fields):
             raise SetupError(f"fields must be a list of names, not {self.fields!r}.")
 
-    def _compare(self, expected: Any, output: Any) -> Score:
+    def _compare(self, expected: Json, output: Json) -> Score:
         wanted, given = _json_object(expected), _json_object(output)
         if not wanted:
             raise SetupError(f"its reference answer {shown(expected)} is no object with fields.")
@@ -197,15 +248,25 @@ def _folded(text: str) -> str:
     return text.upper().casefold().replace("\u0307", "")
 
 
-def _last_number(value: Any) -> float | None:
-    found = _NUMBER.findall(output_text(value).replace("\u2212", "-"))
-    number = float(re.sub("[,$]", "", found[-1])) if found else math.nan
-    return number if math.isfinite(number) else None
+def _answer(output: Any) -> Json:
+    """The JSON form of an output less its reasoning. Of a chat message, its text."""
+    content = getattr(output, "content", None)
+    if (blocks := text_blocks(output if content is None else content)) is not None:
+        content = as_reply(blocks)
+    elif isinstance(content, list):  # tool calls and images do not count
+        content = getattr(output, "text", None)
+    return without_reasoning(str(content) if isinstance(content, str) else whole(output))
+
+
+def _numerals(value: Json, decimal: str | None) -> list[Numeral]:
+    return numerals(as_text(value), "." if isinstance(value, float) else decimal)
 
 
 def _json_object(value: Any) -> Mapping[str, Json] | None:
     """The last object in a text, which may have prose or a fence around it."""
-    text, found, end = output_text(value), None, 0
+    if isinstance(data := as_data(value), dict):
+        return data
+    text, found, end = as_text(value), None, 0
     while (start := text.find("{", end)) >= 0:
         try:
             found, end = json.JSONDecoder().raw_decode(text, start)
@@ -214,12 +275,23 @@ def _json_object(value: Any) -> Mapping[str, Json] | None:
     return found
 
 
-def _is_equal_data(expected: Any, output: Any) -> bool:
-    """Equal data can differ as text: in the order of its keys, or as 2 does from 2.0."""
-    if isinstance(expected, str):
+def _is_identical(expected: Json, output: Json) -> bool:
+    """Two texts must have the same characters. Data may differ in key order, or as 2 from 2.0."""
+    if len({unicodedata.normalize("NFC", as_text(each)) for each in (expected, output)}) == 1:
+        return True
+    if isinstance(expected, str) and isinstance(output, str):
         return False
-    wanted, given = whole(expected), whole(output)
+    wanted, given = as_data(expected), as_data(output)
     return wanted == given and _same(wanted, given)  # `==` alone takes True for 1
+
+
+def _is_equivalent(expected: Json, output: Json) -> bool:
+    wanted = as_data(expected)
+    # A reference such as "3.10" or "1e5" is not how a number is printed, so it may be a code.
+    is_code = isinstance(wanted, float) and isinstance(output, str) and str(wanted) != str(expected)
+    return as_label(expected) == as_label(output) or (
+        not is_code and _same(wanted, as_data(output))
+    )
 
 
 def _same(wanted: Json, given: Json) -> bool:
