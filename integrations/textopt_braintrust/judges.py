@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from textopt_core import Model, SetupError, record_usage
+from textopt_core.adapters.offline import use_packaged_model_data
 from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.plain import Plain, digest
 
@@ -101,6 +102,7 @@ def _metered_client(client: Any, timeout: float) -> Any:
         client = client.with_options(max_retries=0)
     elif _is_litellm(client):
         options["max_retries"] = 0
+        use_packaged_model_data()
 
     def endpoint(path: str) -> SimpleNamespace:
         async def create(**request: Any) -> Any:

@@ -1,6 +1,9 @@
 """Optimize a DSPy program in place, or use textopt's optimizers as teleprompters."""
 
+from textopt_core.adapters.offline import use_packaged_model_data
 from textopt_core.protocols.errors import needs_extra
+
+use_packaged_model_data()
 
 with needs_extra("dspy"):
     from textopt_dspy.adapter import DSPyAdapter

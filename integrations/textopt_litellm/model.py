@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from textopt_core import Reply, SetupError, TransientError, record_usage
 from textopt_core.adapters.described import described
+from textopt_core.adapters.offline import use_packaged_model_data
+from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.errors import needs_extra
 
 # The engine retries. An answer from the application's `litellm.cache` would be no new sample.
@@ -17,8 +18,7 @@ _ONE_REQUEST = {"num_retries": 0, "max_retries": 0, "cache": {"no-cache": True, 
 
 @cache
 def _litellm() -> Any:
-    # Without this, the import fetches a price list from GitHub.
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    use_packaged_model_data()
     with needs_extra("litellm"):
         import litellm
     litellm.suppress_debug_info = True
@@ -53,12 +53,18 @@ class LiteLLMModel:
         self.models = (described(model, provider, settings, reports_cost=self._is_priced),)
 
     async def __call__(self, prompt: str) -> Reply:
-        choice = await self.complete([{"role": "user", "content": prompt}])
+        choice = await self._request([{"role": "user", "content": prompt}])
         cut_off = choice.finish_reason in ("length", "content_filter")
         return Reply(choice.message.content or "", truncated=cut_off)
 
     async def complete(self, messages: Sequence[Mapping[str, Any]]) -> Any:
-        """Make one request, with no retries and no cache, and return LiteLLM's first choice."""
+        """LiteLLM's first choice for these messages, less any reasoning in its content."""
+        choice = await self._request(messages)
+        choice.message.content = without_reasoning(choice.message.content)
+        return choice
+
+    async def _request(self, messages: Sequence[Mapping[str, Any]]) -> Any:
+        """Make one request, with no retries and no cache."""
         litellm = _litellm()
         settings = self._settings | _ONE_REQUEST
         try:

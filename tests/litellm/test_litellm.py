@@ -158,3 +158,11 @@ def test_mistakes_are_refused_before_any_request(optimize, server):
 
 def test_a_model_named_with_its_provider_has_an_estimate(task):
     assert textopt.estimate(**task.options(reflect=LiteLLMModel("openai/gpt-5"))).cost_usd
+
+
+def test_reasoning_is_removed_before_the_reply_is_parsed(server, connection):
+    server.respond = lambda request: '{"to": "shipping"}? No.</think>{"to": "billing"}'
+    settings = connection | {"response_format": {"type": "json_object"}}
+    adapter = LiteLLMAdapter("openai/gpt-4o-mini", MESSAGES, score=textopt.ExactMatch, **settings)
+    row = {"text": "my refund", "expected": '{"to":"billing"}'}
+    assert try_adapter(adapter, adapter.seed_candidate, row).score.value == 1
