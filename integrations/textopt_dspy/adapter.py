@@ -12,6 +12,8 @@ from dspy.adapters.utils import _get_adapter
 
 from textopt_core import Adapter, Component, Model, Rollout, RolloutContext, SetupError, Step
 from textopt_core.adapters.given_texts import require_names
+from textopt_core.adapters.untraced import untraced
+from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.calling import as_async
 from textopt_dspy import program, progress_bars
 from textopt_dspy.copying import Copier
@@ -125,8 +127,9 @@ class DSPyAdapter(Adapter):
             setattr(predictor, _NAME, name)
             predictor.callbacks.append(watch)
             predictor.demos = _other_than(given, predictor.demos)
-        with watch.watching():
+        with untraced(), watch.watching():
             output = await (module.acall if self._is_async else as_async(module))(**given)
+        output = _without_reasoning(output)
         traces: dict[str, list[Any]] = {}
         for name in self._predictors:  # in a fixed order, however the program's threads ran
             if entries := [each for each in watch.trace if getattr(each[0], _NAME, None) == name]:
@@ -154,6 +157,15 @@ class DSPyAdapter(Adapter):
 @lru_cache(64)
 def _with_texts(original: Copier, texts: tuple[tuple[str, str], ...]) -> Copier:
     return Copier(program.with_texts(original.for_rollout(), dict(texts)))
+
+
+def _without_reasoning(output: Any) -> Any:
+    if not isinstance(output, dspy.Example):
+        return without_reasoning(output)
+    fields = dict(output.items())
+    if (answers := without_reasoning(fields)) is fields:
+        return output
+    return output.copy(**answers)
 
 
 def _as_dspy_keeps_it(instructions: str) -> str:
@@ -187,6 +199,6 @@ def _steps(traces: Mapping[str, list[Any]], watch: Watch) -> list[Step]:
     for name, entries in traces.items():
         for predictor, inputs, prediction in entries:
             given = field_values(input_names(predictor), inputs)
-            answer = field_values(predictor.signature.output_fields, prediction)
+            answer = without_reasoning(field_values(predictor.signature.output_fields, prediction))
             steps += [Step(each, given, answer) for each in (name, demos_of(name)) if each in used]
     return steps

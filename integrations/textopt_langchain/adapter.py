@@ -10,6 +10,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from textopt_core.adapters.scored import ScoredAdapter
+from textopt_core.adapters.untraced import untraced
+from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
 from textopt_core.protocols.calling import name_of
 from textopt_core.protocols.errors import SetupError
@@ -137,11 +139,12 @@ class LangChainAdapter(ScoredAdapter):
         config: RunnableConfig = {"callbacks": [seen], "metadata": context.metadata}
         if thread := isolation.new_thread():
             config["configurable"] = thread
-        with seen:
+        with untraced(), seen:
             for turn in given if isinstance(given, Turns) else [given]:
                 output = await runnable.ainvoke(own_copy(turn), config)
         seen.add_unseen_models()
-        output = self._to_output(output) if self._to_output else output
+        output = without_reasoning(output)
+        output = without_reasoning(self._to_output(output)) if self._to_output else output
         steps = Trace(plan.steps(seen), seen)
         score = await context.grade(self._grade, datum, output, steps)
         return Rollout(readable(output), score, steps)

@@ -11,6 +11,7 @@ from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable
 
 from textopt_core.adapters.chat import DEMOS
+from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.adapter import Component
 from textopt_core.protocols.errors import SetupError, TextoptError
 from textopt_core.protocols.records import Step
@@ -138,5 +139,5 @@ def _variables(site: Site, given: Any) -> dict[str, Any]:
 
 def _as_demo(call: Call) -> Any:
     """A demo is a plain turn, so one tool call is shown as its arguments."""
-    answer = readable(call.output)
+    answer = without_reasoning(readable(call.output))
     return answer[0]["args"] if isinstance(answer, list) and len(answer) == 1 else answer

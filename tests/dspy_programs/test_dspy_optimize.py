@@ -338,3 +338,10 @@ def test_an_agent_runs_and_takes_its_own_steps_as_demos(triage, server):
     [demo] = textopt.parse_demos(tried.texts["react.demos"])
     assert "lookup" in str(demo.output["tool_calls"])
     assert (tried.failed, tried.score) == (0, result.seed_score) == (0, 2 / 8)
+
+
+def test_reasoning_within_a_field_is_not_graded(triage, server):
+    server.respond = lambda request: "<queue>\n[THINK]Shipping?[/THINK]billing\n</queue>"
+    row = dspy.Example(ticket="my refund", queue="billing").with_inputs("ticket")
+    rollout = once(dspy.Predict("ticket -> queue"), triage.metric, row)
+    assert (rollout.score.value, rollout.output) == (1, {"queue": "billing"})

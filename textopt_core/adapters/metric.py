@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from textopt_core.adapters.untraced import untraced
 from textopt_core.adapters.weighting import Panel
+from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.calling import as_async, name_of
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plugins import converter, named_converter
@@ -50,10 +52,11 @@ class Metric:
                 "The datum is the whole row."
             )
 
-    def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Awaitable[Any]:
-        if self.reads_steps:
-            return self.function(datum, output, steps=steps)
-        return self.function(datum, output)
+    async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Any:
+        """Grade the output's answer. A model's reasoning is no part of it."""
+        more = {"steps": steps} if self.reads_steps else {}
+        with untraced():
+            return await self.function(datum, without_reasoning(output), **more)
 
 
 class WeightedMetric:

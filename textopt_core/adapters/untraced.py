@@ -1,0 +1,44 @@
+"""Keeps a run's calls out of the LangSmith project to which the application sends its traces."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+_SWITCHES = [f"{a}_{b}" for a in ("LANGSMITH", "LANGCHAIN") for b in ("TRACING", "TRACING_V2")]
+
+
+def untraced() -> AbstractContextManager[Any]:
+    """Turns LangSmith's tracing off, unless the run was started within a `tracing_context`."""
+    if "langsmith" not in sys.modules:
+        # The user's function may yet import it, and would then be traced.
+        is_on = any(os.environ.get(name) == "true" for name in _SWITCHES)
+        if not is_on or not importlib.util.find_spec("langsmith"):
+            return nullcontext()
+    helpers = importlib.import_module("langsmith.run_helpers")
+    context = helpers.get_tracing_context()
+    is_on = importlib.import_module("langsmith.utils").tracing_is_enabled(context)
+    if not is_on or _is_asked_for(context):
+        return nullcontext()
+    off: AbstractContextManager[Any] = helpers.tracing_context(**context | {"enabled": False})
+    return off
+
+
+def _is_asked_for(context: dict[str, Any]) -> bool:
+    """Whether the context turns tracing on or names a project, other than for the whole process.
+
+    `langsmith.configure` sets the context too. Only the SDK's private globals tell the two apart.
+    """
+    langchain = sys.modules.get("langchain_core.tracers.context")
+    if langchain and langchain.tracing_v2_callback_var.get():  # its `tracing_v2_enabled`
+        return True
+    process = sys.modules.get("langsmith._internal._context")
+    if context["enabled"] and not getattr(process, "_GLOBAL_TRACING_ENABLED", None):
+        return True
+    # Within a traced function, the context names the application's own project.
+    project = None if context["parent"] else context["project_name"]
+    return project not in (None, getattr(process, "_GLOBAL_PROJECT_NAME", None))
