@@ -17,6 +17,7 @@ from textopt_core.engine.recording import RowForm
 from textopt_core.protocols.datasets import DatasetRow, Source, as_fields
 from textopt_core.protocols.plain import Json, digest
 from textopt_core.tracking.upload import BATCH, status_of
+from textopt_langsmith.masking import Mask
 from textopt_langsmith.multipart import post_parts
 
 SERVICE = "langsmith"
@@ -108,14 +109,17 @@ class Examples:
             (_content(e.get("inputs"), e.get("outputs")), (e.get("metadata") or {}).get(_ROW_ID)): e
             for e in stored
         }
-        new = []
+        new, mask = [], Mask(self._client)
         for id, form in rows.items():
             if id in self.ids:
                 continue
             inputs = as_fields(form.input, "input")
             outputs = None if form.expected is None else as_fields(form.expected, field)
             content = _content(inputs, outputs)
-            if twin := known.get((content, id)) or known.get((content, None)):
+            inputs, outputs = mask.inputs(inputs), mask.outputs(outputs)
+            # Different rows may look alike once masked, so only the row's id can match those.
+            keys = (content, id), (content, None), (_content(inputs, outputs), id)
+            if twin := next((known[key] for key in keys if key in known), None):
                 self.ids[id] = twin["id"]
                 continue
             # The first id is taken if someone has since edited the example that we made.

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from langsmith import uuid7
 from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
 from langsmith.schemas import Example, Run
 
@@ -73,7 +74,7 @@ class EvaluatorMetric:
             metadata=getattr(datum, "metadata", None) if isinstance(datum, dict) else None,
         )
         run = Run(
-            id=uuid.uuid4(),
+            id=uuid7(),
             name="rollout",
             run_type="chain",
             start_time=datetime.now(UTC),
@@ -85,13 +86,19 @@ class EvaluatorMetric:
         )
         returned = await self._evaluate(run, example)
         results = returned.get("results", [returned]) if isinstance(returned, dict) else [returned]
-        return score_of(map(_verdict, results), answer, expected)
+        results = [EvaluationResult(**r) if isinstance(r, dict) else r for r in results]
+        score = score_of(map(_verdict, results), answer, expected)
+        if score.value is None and any(result.value for result in results):
+            return Score(
+                None,
+                f"The evaluator {self.__name__} gave a category ({score.feedback}) and no score. "
+                'Have it return a number or a bool as "score".',
+            )
+        return score
 
 
-def _verdict(result: EvaluationResult | dict[str, Any]) -> Verdict:
+def _verdict(result: EvaluationResult) -> Verdict:
     """A category is no score, but reflection can read it."""
-    if isinstance(result, dict):
-        result = EvaluationResult(**result)
     if result.score is None and isinstance(result.value, int | float):
         return Verdict(result.key, result.value, result.comment)
     words = [as_text(each) for each in (result.value, result.comment) if each]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from langsmith import Client
-from langsmith.schemas import APIFeedbackSource, FeedbackCreate
+from langsmith import Client, uuid7_from_datetime
+from langsmith.schemas import APIFeedbackSource, FeedbackCreate, TracerSession
 from langsmith.utils import LangSmithConflictError
 from urllib3.util import Retry
 
@@ -19,11 +19,16 @@ from textopt_core.tracking.experiments import SCORE, Entry, Experiment, Remote, 
 from textopt_core.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
 from textopt_core.tracking.upload import Settings
 from textopt_langsmith.datasets import SERVICE, Examples
+from textopt_langsmith.masking import Mask
 from textopt_langsmith.multipart import post_parts
 
 _UNMEASURED = "unmeasured"
 _MAX_SCORE = 99_999.9999
 _MAX_KEY = 180
+_MAX_AGE = timedelta(hours=12)  # LangSmith refuses runs from more than a day ago
+_HASH_BITS = 2**76 - 1  # what follows the timestamp and the version in a UUID
+# An experiment is found again by these. They are hashes, so they are sent unmasked.
+_IDENTITY = ("run_id", "texts_digest", "results_digest")
 
 
 class LangSmithReporter(Tracker):
@@ -69,6 +74,8 @@ class _LangSmith(Service):
         self._client, self._names, self._field = client, names, field
         self._splits: dict[str, Examples] = {}
         self._examples: dict[str, Examples] = {}
+        self._start_times: dict[str, datetime] = {}
+        self._mask = Mask(client)
 
     def open(self, experiment: Experiment) -> Remote | None:
         examples, client = self._examples_for(experiment), self._client
@@ -78,12 +85,12 @@ class _LangSmith(Service):
             project = client.create_project(
                 experiment.name,
                 reference_dataset_id=examples.dataset.id,
-                metadata=experiment.metadata,
+                metadata=self._masked(experiment.metadata),
             )
         except LangSmithConflictError:
             remote = None
         else:
-            remote = Remote(str(project.id), experiment.name, project.metadata)
+            remote = self._remote(project, experiment)
         if remote := remote or self._reopen(experiment, examples):
             self._examples[remote.id] = examples
         return remote
@@ -93,7 +100,9 @@ class _LangSmith(Service):
         post_parts(self._client, "/runs/multipart", parts)
 
     def update(self, remote: Remote, metadata: Mapping[str, Json]) -> None:
-        self._client.update_project(remote.id, metadata={**remote.metadata, **metadata})
+        self._client.update_project(
+            remote.id, metadata={**remote.metadata, **self._masked(metadata)}
+        )
 
     def link(self, remotes: Sequence[Remote]) -> str:
         ids = ",".join(remote.id for remote in remotes)
@@ -115,46 +124,52 @@ class _LangSmith(Service):
         is_same = project.reference_dataset_id == examples.dataset.id
         if not is_same or not experiment.is_stored_as(project.metadata):
             return None
-        remote = Remote(str(project.id), experiment.name, project.metadata)
+        remote = self._remote(project, experiment)
         # Every run is sent with one of these two, and feedback can be listed by experiment.
         feedback = self._client.list_feedback(feedback_key=[SCORE, _UNMEASURED], session=remote.id)
-        held = {each.run_id for each in feedback}
-        remote.holds = {entry.key for entry in experiment.entries if _run_id(remote, entry) in held}
+        held = {each.run_id.int & _HASH_BITS for each in feedback if each.run_id}
+        remote.holds = {entry.key for entry in experiment.entries if _hash(remote, entry) in held}
         return remote
 
+    def _remote(self, project: TracerSession, experiment: Experiment) -> Remote:
+        """Its runs start when it did, if that is recent, so a row sent twice has the same id."""
+        now, start = datetime.now(UTC), project.start_time.astimezone(UTC)
+        self._start_times[str(project.id)] = start if abs(now - start) < _MAX_AGE else now
+        return Remote(str(project.id), experiment.name, project.metadata)
+
+    def _masked(self, metadata: Mapping[str, Json]) -> dict[str, Json]:
+        return self._mask.metadata(metadata) | {name: metadata[name] for name in _IDENTITY}
+
     def _parts(self, remote: Remote, entry: Entry) -> Iterator[tuple[str, Json]]:
-        # The time is that of the upload: LangSmith refuses runs from more than a day ago.
-        id, now, outcome = _run_id(remote, entry), datetime.now(UTC), entry.outcome
-        run = self._client._run_transform(  # applies the client's hide_* settings and anonymizer
-            {
-                "id": id,
-                "trace_id": id,
-                "dotted_order": f"{now:%Y%m%dT%H%M%S%fZ}{id}",
-                "name": remote.name,
-                "run_type": "chain",
-                "session_id": remote.id,
-                "reference_example_id": self._examples[remote.id].ids[outcome.row.id],
-                "start_time": now,
-                "end_time": now,
-                "inputs": as_fields(entry.form.input, "input"),
-                "outputs": None if entry.error else as_fields(outcome.output, "output"),
-                "error": entry.error,
-                "extra": {"metadata": entry.metadata},
-            },
-            copy=True,
-        )
-        fields = {name: run.pop(name) for name in ("inputs", "outputs", "error", "extra")}
+        mask, outcome, start = self._mask, entry.outcome, self._start_times[remote.id]
+        id = _run_id(remote, entry, start)
+        run = {
+            "id": id,
+            "trace_id": id,
+            "dotted_order": f"{start:%Y%m%dT%H%M%S%fZ}{id}",
+            "name": remote.name,
+            "run_type": "chain",
+            "session_id": remote.id,
+            "reference_example_id": self._examples[remote.id].ids[outcome.row.id],
+            "start_time": start,
+            "end_time": start,
+        }
         yield f"post.{id}", run
-        yield from ((f"post.{id}.{name}", v) for name, v in fields.items())
-        for key, verdict in _verdicts(entry).items():
+        yield f"post.{id}.inputs", mask.inputs(as_fields(entry.form.input, "input"))
+        if entry.error:
+            yield f"post.{id}.error", mask.text(entry.error) or "The system raised an error."
+        else:
+            yield f"post.{id}.outputs", mask.outputs(as_fields(outcome.output, "output"))
+        yield f"post.{id}.extra", {"metadata": mask.metadata(entry.metadata)}
+        for key, verdict in _verdicts(entry, mask.text(outcome.feedback)).items():
             feedback = FeedbackCreate(
                 id=uuid.uuid5(id, key),
                 run_id=id,
                 trace_id=id,
                 session_id=uuid.UUID(remote.id),
-                start_time=now,
-                created_at=now,
-                modified_at=now,
+                start_time=start,
+                created_at=start,
+                modified_at=start,
                 key=key if len(key) <= _MAX_KEY else f"{key[: _MAX_KEY - 7]} {digest(key)[:6]}",
                 feedback_source=APIFeedbackSource(metadata={}),
                 **verdict,
@@ -163,15 +178,21 @@ class _LangSmith(Service):
             yield f"feedback.{feedback.id}", body
 
 
-def _verdicts(entry: Entry) -> dict[str, dict[str, Json]]:
+def _verdicts(entry: Entry, comment: str | None) -> dict[str, dict[str, Json]]:
     """A row's feedback by key. One score out of LangSmith's range would sink its whole batch."""
     verdicts: dict[str, dict[str, Json]] = {
         name: {"score": round(value, 4)} if abs(value) <= _MAX_SCORE else {"value": str(value)}
         for name, value in entry.scores.items()
     } or {_UNMEASURED: {"value": entry.outcome.status}}
-    verdicts[SCORE if entry.scores else _UNMEASURED]["comment"] = entry.outcome.feedback
+    verdicts[SCORE if entry.scores else _UNMEASURED]["comment"] = comment
     return verdicts
 
 
-def _run_id(remote: Remote, entry: Entry) -> uuid.UUID:
-    return uuid.uuid5(uuid.UUID(remote.id), entry.key)
+def _run_id(remote: Remote, entry: Entry, start: datetime) -> uuid.UUID:
+    """A UUID v7 of the start time, as the SDK makes them, with a hash for its random bits."""
+    return uuid.UUID(int=uuid7_from_datetime(start).int & ~_HASH_BITS | _hash(remote, entry))
+
+
+def _hash(remote: Remote, entry: Entry) -> int:
+    """The part of a run's id that names its row, whenever it was sent."""
+    return uuid.uuid5(uuid.UUID(remote.id), entry.key).int & _HASH_BITS

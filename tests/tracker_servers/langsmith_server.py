@@ -133,7 +133,7 @@ class LangSmithServer(Server):
 
     @route("POST", "/sessions")
     def create_project(self, request):
-        project = request.json | {"tenant_id": TENANT}
+        project = request.json | {"tenant_id": TENANT, "start_time": now()}
         schemas.TracerSession(**project)
         require(project["reference_dataset_id"] in self.datasets, "no such dataset")
         require(all(p["name"] != project["name"] for p in self.projects.values()), "exists", 409)
@@ -171,6 +171,8 @@ class LangSmithServer(Server):
         start = schemas.Run(**run).start_time
         require(run.keys() <= schemas.Run.model_fields.keys(), f"unknown fields in {list(run)}")
         require(run["id"] == run["trace_id"] == id, "a root's trace is itself")
+        require(uuid.UUID(id).version == 7, "a run's id is a UUID v7")
+        require(abs((uuid.UUID(id).int >> 80) - start.timestamp() * 1000) < 2, "id of another time")
         require(run["dotted_order"] == f"{start:%Y%m%dT%H%M%S%fZ}{id}", "bad dotted_order")
         require(abs(start - datetime.now(UTC)) < timedelta(hours=24), "start_time is too far off")
         dataset = self.projects[run["session_id"]]["reference_dataset_id"]

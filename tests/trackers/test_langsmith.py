@@ -1,4 +1,5 @@
 import pickle
+import uuid
 from collections import Counter
 
 import pytest
@@ -6,6 +7,7 @@ from autoevals import ExactMatch, Levenshtein
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langsmith import Client
+from langsmith.anonymizer import create_anonymizer
 from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
 
 import textopt_core as textopt
@@ -129,10 +131,90 @@ def test_copied_rows_find_their_examples_and_edited_ones_do_not(smith, task):
     assert len(smith.examples) == 17
 
 
-def test_a_given_client_keeps_its_privacy_settings(smith, task):
-    client = Client(hide_outputs=True, auto_batch_tracing=False)
+SSN = "123-45-6789"
+
+
+def masked(fields):
+    return dict.fromkeys(fields, "masked")
+
+
+@pytest.mark.parametrize(
+    ("field", "settings"),
+    [
+        ("text", {"anonymizer": create_anonymizer([{"pattern": r"\d+", "replace": "#"}])}),
+        ("expected", {"anonymizer": create_anonymizer([{"pattern": SSN, "replace": "#"}])}),
+        ("text", {"hide_inputs": True}),
+        ("text", {"hide_inputs": masked, "hide_metadata": True}),
+        ("expected", {"hide_outputs": True}),
+        ("expected", {"hide_outputs": masked}),
+    ],
+)
+def test_a_clients_privacy_settings_cover_all_that_is_sent(smith, task, tmp_path, field, settings):
+    for rows in (task.training_set, task.validation_set, task.test_set):
+        rows[:] = [row | {field: f"{row[field]} {SSN}"} for row in rows]
+
+    def system(texts, row):
+        if row == task.validation_set[0]:
+            raise KeyError(row[field])
+        return row["expected"]
+
+    reporter = LangSmithReporter("triage", client=Client(auto_batch_tracing=False, **settings))
+    result = run(
+        task,
+        seed_candidate={"system": f"Route it, as for {SSN}."},
+        demo_components=[],
+        run=system,
+        score=lambda row, output: textopt.Score(0.5, f"It was {row[field]}."),
+        max_metric_calls=60,
+        run_dir=tmp_path,
+        reporters=[reporter],
+    )
+    assert "reporter_failed" not in codes(result)
+    held = len(smith.projects), len(smith.examples), len(smith.runs)
+    assert reporter.send(tmp_path) == len(smith.runs) > 0
+    assert held == (len(smith.projects), len(smith.examples), len(smith.runs))
+    assert not any(SSN.encode() in request.body for request in smith.requests)
+    _, rows = next(iter(smith.experiments().values()))
+    assert sum(bool(row["error"]) for row in rows) == 1
+    assert rows[1]["scores"] == {"score": 0.5}
+    assert bool(rows[1]["feedback"]) == ("anonymizer" in settings)
+
+
+def test_hidden_metadata_is_hidden_on_experiments_too(smith, task):
+    client = Client(hide_metadata=True, auto_batch_tracing=False)
     run(task, max_metric_calls=60, reporters=[LangSmithReporter("triage", client=client)])
-    assert smith.runs and not any(each["outputs"] for each in smith.runs.values())
+    for metadata, rows in smith.experiments().values():
+        assert metadata.keys() == {"run_id", "texts_digest", "results_digest"}
+        assert [row["metadata"] for row in rows] == [{}] * 16
+
+
+def test_a_row_keeps_its_run_id_while_its_feedback_is_not_yet_listed(smith, task, tmp_path):
+    brief(task, run_dir=tmp_path)
+    ids = set(smith.runs)
+    smith.feedback.clear()
+    assert LangSmithReporter("triage").send(tmp_path) == len(ids)
+    assert set(smith.runs) == ids and {uuid.UUID(id).version for id in ids} == {7}
+
+
+def test_an_old_experiment_with_uuid5_runs_gets_only_the_rows_it_lacks(smith, task, tmp_path):
+    brief(task, run_dir=tmp_path)
+    count = len(smith.runs)
+    for project in smith.projects.values():
+        project["start_time"] = "2020-01-01T00:00:00"
+    del smith.runs[smith.feedback.popitem()[1]["run_id"]]
+    for feedback in smith.feedback.values():
+        sent = smith.runs[feedback["run_id"]]
+        key = f"{sent['extra']['metadata']['row_id']}-1"
+        feedback["run_id"] = str(uuid.uuid5(uuid.UUID(sent["session_id"]), key))
+    assert LangSmithReporter("triage").send(tmp_path) == count == len(smith.runs)
+
+
+def test_an_evaluator_that_gives_only_a_category_is_explained(task):
+    def verdict(outputs, reference_outputs):
+        return {"key": "right", "value": "yes"}
+
+    with pytest.raises(textopt.RunError, match=r"verdict gave a category \(yes\) and no score"):
+        run(task, score=verdict)
 
 
 def by_name(inputs, outputs, reference_outputs):
