@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
+import shutil
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from textopt_core.engine.folder import JOURNAL, AttemptCounter
@@ -274,8 +277,23 @@ def _reading(folder: Path | None) -> Iterator[sqlite3.Connection | None]:
     if folder is None or not (path := folder / JOURNAL).is_file():
         yield None
         return
-    with _readable(path), closing(sqlite3.connect(path)) as db:
+    with _readable(path), _writable(path) as usable, closing(sqlite3.connect(usable)) as db:
         yield db if _is_started(db, path) else None
+
+
+@contextmanager
+def _writable(path: Path) -> Iterator[Path]:
+    """The journal, or a private copy of a read-only one: in WAL mode, even a reader writes files.
+
+    SQLite's `immutable=1` would skip the write-ahead log, which has a killed run's latest calls.
+    """
+    if os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        for file in (path, *path.parent.glob(f"{JOURNAL}-wal")):
+            shutil.copyfile(file, Path(folder, file.name))
+        yield Path(folder, JOURNAL)
 
 
 @contextmanager
@@ -285,7 +303,7 @@ def _readable(path: Path | str) -> Iterator[None]:
     except SetupError:
         raise
     # Damaged bytes come back as values of any type, and a full disk shows on the first write.
-    except (sqlite3.Error, _Damage, RunError, ValueError, TypeError, KeyError) as error:
+    except (sqlite3.Error, _Damage, RunError, OSError, ValueError, TypeError, KeyError) as error:
         cause = error.cause if isinstance(error, RunError) else error
         raise SetupError(
             f"The journal {path} cannot be read: {cause}. It was left as it is."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from types import SimpleNamespace
 
 from textopt_cli.commands.outcomes import check_free
@@ -11,5 +13,6 @@ from textopt_cli.report import write_report
 
 def run(options: SimpleNamespace, console: Console) -> Outcome:
     check_free(options.out, options.force)
-    path = write_report(options.run, options.out)
+    folder = options.run if os.access(options.run, os.W_OK) else Path.cwd()
+    path = write_report(options.run, options.out or folder)
     return Outcome(short(path), {"report": path})
