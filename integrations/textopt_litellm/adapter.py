@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, takewhile
 from typing import Any
 
 from textopt_core import (
@@ -18,7 +19,7 @@ from textopt_core import (
 from textopt_core.adapters import chat
 from textopt_core.adapters.given_texts import given_texts, require_names
 from textopt_core.protocols.plain import as_text
-from textopt_core.protocols.templates import FString, has_wording
+from textopt_core.protocols.templates import FString, MessageTemplate, has_wording
 from textopt_litellm.model import LiteLLMModel
 
 _ROLES: dict[str, Any] = {
@@ -38,6 +39,8 @@ class LiteLLMAdapter(ScoredAdapter):
     Args:
         model: A LiteLLM model name.
         messages: Dicts with a `role` and a `content` in `str.format` syntax, filled from the row.
+            A message that is only a variable stands for the row's list of messages, if that is
+            its value.
         score: `score(datum, output)`, or an autoevals scorer.
         expected: The field of a row that holds its reference answer.
         to_input: Maps a row to the values of the variables, if those are not its fields.
@@ -45,12 +48,13 @@ class LiteLLMAdapter(ScoredAdapter):
 
     Attributes:
         seed_candidate: The texts of `messages`, named by role, and an empty place for demos.
+        instructions: The name of each of those texts, by the index of its message.
     """
 
     def __init__(
         self,
         model: str,
-        messages: Sequence[Mapping[str, str]],
+        messages: Sequence[Mapping[str, Any]],
         *,
         score: Any,
         expected: str = "expected",
@@ -64,13 +68,13 @@ class LiteLLMAdapter(ScoredAdapter):
         self._format = settings.get("response_format")
         self._templates = [_template(index, message) for index, message in enumerate(messages)]
         self._messages = [dict(message) for message in messages]
-        if not any(template.tags for template in self._templates):
+        if not any(template.names for template in self._templates):
             raise SetupError(
                 "No message has a variable, so no row would reach the model. Add one, like "
                 '{"role": "user", "content": "{text}"}.'
             )
         turns = [
-            chat.Turn(_ROLES.get(message["role"], "other"), bool(template.tags))
+            chat.Turn(_ROLES.get(message["role"], "other"), bool(template.names))
             for message, template in zip(messages, self._templates, strict=True)
         ]
         self._questions, self._place = chat.question_turns(turns), chat.demo_place(turns)
@@ -80,12 +84,12 @@ class LiteLLMAdapter(ScoredAdapter):
             if chat.is_instruction(turns, index) and has_wording(template)
         ]
         names = chat.numbered(turns[index].role for index in editable)
-        self._names = dict(zip(editable, names, strict=True))
-        self.seed_candidate = {name: self._templates[i].text for i, name in self._names.items()}
+        self.instructions = dict(zip(editable, names, strict=True))
+        self.seed_candidate = {n: self._templates[i].text for i, n in self.instructions.items()}
         if self._place is not None:
             self.seed_candidate[chat.DEMOS] = ""
 
-    def messages(self, candidate: Result | Mapping[str, str], datum: Any) -> list[dict[str, str]]:
+    def messages(self, candidate: Result | Mapping[str, str], datum: Any) -> list[dict[str, Any]]:
         """The messages for a row, with a result's best texts or with some texts by name.
 
         They are exactly what a rollout sends, so use this to serve the winner.
@@ -100,13 +104,17 @@ class LiteLLMAdapter(ScoredAdapter):
         sent = [self._render(index, candidate, values) for index in range(len(self._messages))]
         shown = []
         for demo in parse_demos(candidate.get(chat.DEMOS, "")):
-            shown += [self._render(index, candidate, demo.input) for index in self._questions]
+            shown += [m for i in self._questions for m in self._render(i, candidate, demo.input)]
             shown.append({"role": "assistant", "content": as_text(demo.output)})
-        return sent[: self._place] + shown + sent[self._place :] if shown else sent
+        if not shown:
+            return list(chain(*sent))
+        asked = list(chain(*sent[self._place :]))
+        rows_own = list(takewhile(chat.is_system, asked))  # demos follow every system message
+        return [*chain(*sent[: self._place]), *rows_own, *shown, *asked[len(rows_own) :]]
 
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
         known = {chat.DEMOS: Component(demos=True)} if self._place is not None else {}
-        for index, name in self._names.items():
+        for index, name in self.instructions.items():
             known[name] = Component(self._templates[index].tags, self._templates[index].check)
         require_names(seed, known)
         return {name: known[name] for name in seed}
@@ -117,11 +125,17 @@ class LiteLLMAdapter(ScoredAdapter):
             self.messages({}, datum)
         except KeyError as error:
             raise SetupError(f"its input has no {error}. Map the row with to_input=.") from None
+        last = self._conversation(len(self._messages) - 1, self.reader.input(datum))
+        if last and last[-1]["role"] == "assistant":
+            raise SetupError(
+                "its messages end in the assistant's turn, which would show the model an answer. "
+                "Remove that turn, or put the variable among other words to send a transcript."
+            )
 
     def demo_input(self, component: str, datum: Any) -> Any:
         values = self.reader.input(datum)
         names = (name for index in self._questions for name in self._templates[index].names)
-        return {name: values[name] for name in names}
+        return {name: chat.as_question(values[name]) for name in names if name in values}
 
     async def rollout(
         self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
@@ -130,10 +144,34 @@ class LiteLLMAdapter(ScoredAdapter):
         output = self._output(choice.message)
         return Rollout(output, await context.grade(self.metric, datum, output))
 
-    def _render(self, index: int, candidate: Mapping[str, str], values: Any) -> dict[str, str]:
+    def _render(
+        self, index: int, candidate: Mapping[str, str], values: Any
+    ) -> list[dict[str, Any]]:
+        if (turns := self._conversation(index, values)) is not None:
+            # Chat rows often repeat the prompt, and that copy would not be revised.
+            prompt = "\n".join(
+                texts.get(name, "")
+                for name in self.instructions.values()
+                for texts in (self.seed_candidate, candidate)
+            )
+            return [
+                t
+                for t in turns
+                if not (chat.is_system(t) and (chat.text_of(t) or "").strip() in prompt)
+            ]
         template, message = self._templates[index], self._messages[index]
-        text = candidate.get(self._names.get(index, ""), template.text)
-        return message | {"content": template.escape(text).format_map(values)}
+        text = candidate.get(self.instructions.get(index, ""), template.text)
+        given = {name: chat.printable(values[name]) for name in template.names if name in values}
+        content = template.render(text, given)
+        return content if isinstance(content, list) else [message | {"content": content}]
+
+    def _conversation(self, index: int, values: Any) -> list[dict[str, Any]] | None:
+        """The row's turns, if the message is only a variable and they are its value."""
+        template = self._templates[index]
+        name = template.text.strip("{} \n")
+        value = values.get(name) if name in template.names else None
+        is_no_history = value == [] and index < len(self._messages) - 1
+        return [] if is_no_history else chat.conversation(value) or None
 
     def _output(self, message: Any) -> Any:
         if message.tool_calls:
@@ -147,9 +185,11 @@ class LiteLLMAdapter(ScoredAdapter):
         return json.loads(text) if self._format and self._format.get("type") != "text" else text
 
 
-def _template(index: int, message: Mapping[str, str]) -> FString:
+def _template(index: int, message: Mapping[str, Any]) -> MessageTemplate:
     try:
-        template = FString(message["content"])
+        if isinstance(content := message["content"], MessageTemplate):
+            return content
+        template = FString(content)
         if all(name.isidentifier() for name in template.names) and message["role"]:
             return template
         cause = f"{', '.join(template.tags)} are not all variables"

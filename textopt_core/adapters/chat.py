@@ -1,12 +1,18 @@
-"""What every adapter for chat prompts decides alike: names, and where examples go."""
+"""What every adapter for chat prompts decides alike: names, where examples go, and chat rows."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from textopt_core.protocols.plain import as_text
 
 DEMOS = "demos"
+
+_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
+_ROLES |= {"human": "user", "ai": "assistant", "gpt": "assistant"}
+_MESSAGE_FIELDS = ("name", "tool_calls", "tool_call_id")
 
 
 class Turn(NamedTuple):
@@ -43,3 +49,59 @@ def demo_place(turns: Sequence[Turn]) -> int | None:
     if not (questions := question_turns(turns)):
         return None
     return min([questions[0], *(i for i, turn in enumerate(turns) if turn.role == "history")])
+
+
+def conversation(value: Any) -> list[dict[str, Any]]:
+    """A list of chat messages in OpenAI's form, or no messages if the value is anything else.
+
+    It also reads LangChain's serialized messages, and ShareGPT's `from` with `value`.
+    """
+    turns = []
+    for given in value if isinstance(value, list) else ():
+        if not isinstance(given, Mapping):
+            return []
+        inner = given.get("data") or given.get("kwargs")
+        fields = {**given, **inner} if isinstance(inner, Mapping) else given
+        named = fields.get("role") or fields.get("type") or fields.get("from")
+        role = _ROLES.get(str(named).lower())
+        if role is None or not fields.keys() & {"content", "value", "tool_calls"}:
+            return []
+        more = {name: fields[name] for name in _MESSAGE_FIELDS if fields.get(name)}
+        turns.append({"role": role, "content": fields.get("content", fields.get("value")), **more})
+    return turns
+
+
+def text_of(message: Mapping[str, Any]) -> str | None:
+    """A message's content, less any parts that are not text."""
+    content = message["content"]
+    if isinstance(content, list):
+        return "".join(p.get("text", "") if isinstance(p, Mapping) else str(p) for p in content)
+    return content if content is None else as_text(content)
+
+
+def is_system(message: Mapping[str, Any]) -> bool:
+    return message["role"] in ("system", "developer")
+
+
+def as_question(value: Any) -> Any:
+    """A row's value in a demo, where a conversation is one user message."""
+    turns = conversation(value)
+    return _transcript([turn for turn in turns if not is_system(turn)]) if turns else value
+
+
+def printable(value: Any) -> Any:
+    """A row's value for a template, which may loop over a conversation or print its transcript."""
+    return _Conversation(value) if conversation(value) else value
+
+
+class _Conversation(list[Any]):
+    def __str__(self) -> str:
+        return _transcript(conversation(self))
+
+
+def _transcript(turns: Sequence[Mapping[str, Any]]) -> str:
+    """A conversation as one text. A lone message needs no role."""
+    if len(turns) == 1:
+        return text_of(turns[0]) or ""
+    lines = (f"{t['role']}: {text_of(t) or as_text(t.get('tool_calls', ''))}" for t in turns)
+    return "\n".join(lines)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from string import Formatter
-from typing import Protocol
+from typing import Any, Protocol, runtime_checkable
 
 _PLACEHOLDER = re.compile(r"\{\{\s*[^\W\d][\w.]*\s*\}\}|\$?\{[^\W\d]\w*\}")
 
@@ -24,6 +24,16 @@ class Template(Protocol):
 
     def check(self, text: str) -> str | None:
         """Why `text` cannot stand in for the original, if it cannot."""
+
+
+@runtime_checkable
+class MessageTemplate(Template, Protocol):
+    """A template that an adapter fills itself, from the values that `names` name."""
+
+    names: tuple[str, ...]
+
+    def render(self, text: str, values: Mapping[str, Any]) -> str | list[dict[str, Any]]:
+        """The content of the message with `text` as its wording, or the messages it stands for."""
 
 
 def placeholders(text: str) -> tuple[str, ...]:
@@ -63,6 +73,9 @@ class FString:
 
     def check(self, text: str) -> str | None:
         return lost_tags(self.tags, " ".join(FString(self.escape(text)).tags))
+
+    def render(self, text: str, values: Mapping[str, Any]) -> str:
+        return self.escape(text).format_map(values)
 
     def _around_tags(self, text: str, change: Callable[[str], str]) -> str:
         """Change all but the tags. A tag keeps its paired braces: `{{name}}` stays literal."""
