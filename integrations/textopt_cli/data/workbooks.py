@@ -18,6 +18,7 @@ from textopt_core import SetupError
 from textopt_core.protocols.summary import quoted
 
 _DIGITS_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z\d:]+)""")
 
 
 def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[Record]:
@@ -31,7 +32,9 @@ def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Itera
             warnings.catch_warnings(action="ignore"),  # about styles and extensions that it skips
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
         ):
-            lines = list(_lines(_choose(book.worksheets, wanted, sheet)))
+            chosen = _choose(book.worksheets, wanted, sheet)
+            lines = list(_lines(chosen))
+            _fill_merged(chosen, lines, likeliest_header(lines, wanted))
     except SetupError:
         raise
     except Exception as error:  # a damaged workbook raises zip, XML, key and value errors
@@ -68,6 +71,24 @@ def _lines(sheet: Any) -> Iterator[Line]:
             count, widest = count + 1, max(widest, len(cells))
             yield f"row {number}", cells
         check_size(rows=count - 1, columns=widest, cells=max(seen, number))
+
+
+def _fill_merged(sheet: Any, lines: list[Line], header: list[str]) -> None:
+    """Give the value of a merged cell to each row that it spans, in its first column."""
+    from openpyxl.worksheet.cell_range import CellRange
+
+    rows = dict(lines)
+    # openpyxl lists merged cells only when it holds the whole workbook in memory.
+    with sheet._get_source() as source:
+        ranges = [CellRange(each.decode()) for each in _MERGED.findall(source.read())]
+    for merged in ranges:
+        first, column = rows.get(f"row {merged.min_row}", []), merged.min_col - 1
+        if first is header or column >= len(first):
+            continue
+        for number in range(merged.min_row + 1, merged.max_row + 1):
+            if cells := rows.get(f"row {number}"):
+                cells += [""] * (column + 1 - len(cells))
+                cells[column] = first[column]
 
 
 def _shown(cell: Any) -> str:
