@@ -84,9 +84,14 @@ def _model(flag: str, prefix: str, help: str) -> list[Decorator[Any]]:
 
 _DATA = [
     option(
-        "--data", "FILE", "CSV, TSV, JSON, JSON Lines, xlsx or Parquet.", type=FILE, required=True
+        "--data",
+        "FILE",
+        "CSV, TSV, JSON, JSON Lines, YAML, xlsx or Parquet.",
+        type=FILE,
+        required=True,
     ),
     option("--expected", "COLUMN", "Holds the reference answer."),
+    option("--keep-blank", None, "A blank --expected cell means an empty answer.", is_flag=True),
     option("--input", "COLUMN", "An input, or VARIABLE=COLUMN. Repeatable.", multiple=True),
     option("--group-by", "COLUMN", "Rows that share it stay in one split."),
     option("--sheet", "NAME", "The sheet of --data, if it is a workbook."),

@@ -19,6 +19,7 @@ _PHRASES = {
 }
 _KEYWORDS = {
     "group_by": "--group-by",
+    "keep_blank": "--keep-blank",
     "max_cost_usd": "--max-cost",
     "max_length": "--max-length",
     "max_metric_calls": "--max-calls",

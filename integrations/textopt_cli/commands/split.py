@@ -8,15 +8,18 @@ from types import SimpleNamespace
 import textopt_core as textopt
 from textopt_cli.commands.outcomes import check_free, facts
 from textopt_cli.console import Console, Outcome
-from textopt_cli.task.rows import named_inputs, read, reference_column, selector
+from textopt_cli.data.layouts import exported_inputs
+from textopt_cli.task.rows import named_inputs, other_columns, read, reference_column, selector
 
 _SETS = ("training", "validation", "test")
 
 
 def run(options: SimpleNamespace, console: Console) -> Outcome:
-    inputs = named_inputs(options)
+    rows = read(options, options.data)
+    exported = exported_inputs(rows, other_columns(options, rows))
+    inputs = named_inputs(options) or {path: path for path in exported}
     sets = textopt.split(
-        read(options, options.data),
+        rows,
         validation=_size(options.validation_size),
         test=_size(options.test_size),
         group_by=options.group_by,

@@ -9,15 +9,19 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from textopt_cli.data.layouts import with_reference
 from textopt_cli.data.limits import check_size
-from textopt_cli.data.names import key
-from textopt_cli.data.objects import read_json, read_parquet
+from textopt_cli.data.names import key, no_such_column
+from textopt_cli.data.nested import matching, paths_of, value_at, without
+from textopt_cli.data.objects import read_json, read_parquet, read_yaml
+from textopt_cli.data.promptfoo import assertions_of
 from textopt_cli.data.tables import Record, read_delimited
 from textopt_cli.data.workbooks import read_workbook
 from textopt_core import SetupError
 from textopt_core.protocols.rows import RowReader
 
 _PLACES_SHOWN = 5
+_TYPED = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")  # these tell "" from no value
 _BYTE_ORDER_MARK = re.compile("^\ufeff", re.MULTILINE)  # joined files have several
 
 
@@ -32,17 +36,22 @@ def load_rows(
     expected: str | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
+    keep_blank: bool = False,
+    whole_chats: bool = False,
 ) -> list[dict[str, Any]]:
-    """The rows of a CSV, TSV, JSON, JSON Lines, xlsx or Parquet file, with all their columns.
+    """The rows of a CSV, TSV, JSON, JSON Lines, YAML, xlsx or Parquet file, with all columns.
 
     Args:
         path: The file. Its suffix says what kind it is.
         columns: Columns that it must have, in any case or spacing. They come back spelled as here.
+            A nested field is named by its path, such as `inputs.question`, or by its own name.
         expected: One more, which holds the reference answer; by default `expected`, if the file
-            has it. Rows where it is empty, or where nothing else is filled in, are left out with
-            a `DataWarning`.
+            has it or is laid out as chat rows, OpenAI evals, promptfoo tests or a LangSmith
+            export. Rows with no answer, or with nothing else, are left out with a `DataWarning`.
         sheet: The sheet of a workbook, if several have these columns.
         encoding: That of a text file.
+        keep_blank: Whether a blank cell of a CSV file or a workbook is the answer "".
+        whole_chats: Whether a chat keeps the last assistant turn, which is its reference answer.
 
     Raises:
         SetupError: The file is unreadable, ambiguous or too large. It says where, and the fix.
@@ -55,9 +64,11 @@ def load_rows(
         found = list(_read(file, wanted, sheet, encoding))
         if not found:
             raise SetupError("it has no rows.")
+        found = list(_with_references(found, expected or RowReader.field, whole_chats))
+        found = _with_nested(found, wanted, expected)
         if not expected and any(RowReader.field in row for _, row in found):
             expected = RowReader.field
-        found = _usable(found, columns, expected, file)
+        found = _usable(found, columns, expected, file, keep_blank or file.suffix.lower() in _TYPED)
     except OSError as error:
         raise SetupError(f"{file}: {error.strerror or error}.") from None
     except SetupError as error:
@@ -81,9 +92,11 @@ def _read(file: Path, wanted: Sequence[str], sheet: str | None, encoding: str) -
             return read_parquet(file, wanted)
         case ".json" | ".jsonl" | ".ndjson":
             return read_json(_text(file, encoding), wanted)
+        case ".yaml" | ".yml":
+            return read_yaml(_text(file, encoding), wanted)
         case ".csv" | ".tsv" | ".txt":
             return read_delimited(_text(file, encoding), wanted)
-    raise SetupError("save it as .csv, .tsv, .json, .jsonl, .xlsx or .parquet.")
+    raise SetupError("save it as .csv, .tsv, .json, .jsonl, .yaml, .xlsx or .parquet.")
 
 
 def _text(file: Path, encoding: str) -> str:
@@ -98,27 +111,60 @@ def _text(file: Path, encoding: str) -> str:
         raise SetupError(f"there is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
 
 
+def _with_references(found: list[Record], column: str, whole_chats: bool) -> Iterable[Record]:
+    for place, row in found:
+        try:
+            yield place, with_reference(row, column, whole_chats)
+        except SetupError as error:
+            raise SetupError(f"in {place}, {error}") from None
+
+
+def _with_nested(found: list[Record], wanted: Sequence[str], expected: str | None) -> list[Record]:
+    """Make a column of each wanted field. The answer is moved, so that no input still holds it."""
+    columns = {name for _, row in found for name in row}
+    if not (nested := [name for name in wanted if name not in columns]):
+        return found
+    known = paths_of(row for _, row in found)
+    paths = matching(nested, known)
+    if missing := [name for name in nested if name not in paths]:
+        raise no_such_column(missing[0], known)
+    if answer := paths.pop(expected or "", None):
+        found = [
+            (at, without(row, answer) | {str(expected): value_at(row, answer)}) for at, row in found
+        ]
+    return [(at, row | {n: value_at(row, path) for n, path in paths.items()}) for at, row in found]
+
+
 def _usable(
-    found: list[Record], columns: Sequence[str], expected: str | None, file: Path
+    found: list[Record], columns: Sequence[str], expected: str | None, file: Path, keep_blank: bool
 ) -> list[Record]:
     """Report the empty cells that matter, and leave out the rows that cannot be scored."""
 
-    def report(places: list[str], fault: str, fate: str) -> None:
+    def report(places: list[str], fault: str, fate: str, advice: str = "") -> None:
         if len(places) == len(found):
             raise SetupError(f"its rows {fault}. Fill them in, or name another column.")
         if places:
             shown = ", ".join(places[:_PLACES_SHOWN]) + ", ..." * (len(places) > _PLACES_SHOWN)
-            message = f"{file}: {len(places):,} row(s) {fault} and were {fate}: {shown}."
+            message = f"{file}: {len(places):,} row(s) {fault} and were {fate}: {shown}.{advice}"
             warnings.warn(message, DataWarning, stacklevel=4)
 
     if expected:
-        faults: dict[str, Callable[[dict[str, Any]], bool]] = {
-            f"have no {expected!r}": lambda row: not _is_filled(row.get(expected)),
-            f"have nothing but {expected!r}": lambda row: not _has_more(row, expected),
-        }
-        for fault, has_it in faults.items():
+        # A column with no text in any row was never filled in.
+        is_blank_kept = keep_blank and any(_is_filled(row.get(expected)) for _, row in found)
+
+        def lacks_answer(row: dict[str, Any]) -> bool:
+            answer = row.get(expected)
+            is_given = answer is not None if is_blank_kept else _is_filled(answer)
+            return not (is_given or assertions_of(row))
+
+        hint = "" if keep_blank else ' If a blank cell is the answer "", use keep_blank.'
+        faults: list[tuple[str, Callable[[dict[str, Any]], bool], str]] = [
+            (f"have no {expected!r}", lacks_answer, hint),
+            (f"have nothing but {expected!r}", lambda row: not _has_more(row, expected), ""),
+        ]
+        for fault, has_it, advice in faults:
             if places := [at for at, row in found if has_it(row)]:
-                report(places, fault, "left out")
+                report(places, fault, "left out", advice)
                 found = [(at, row) for at, row in found if not has_it(row)]
     for name in columns:
         places = [at for at, row in found if not _is_filled(row.get(name))]

@@ -22,8 +22,9 @@ def key(name: str) -> str:
 
 
 def absent(wanted: Iterable[str], found: Iterable[str]) -> list[str]:
+    """The wanted names that are neither among those found nor a path into one of them."""
     keys = set(map(key, found))
-    return [name for name in wanted if key(name) not in keys]
+    return [name for name in wanted if keys.isdisjoint([key(name), key(name.partition(".")[0])])]
 
 
 def respelled(found: Iterable[str], wanted: Iterable[str]) -> list[str]:
@@ -36,8 +37,8 @@ def respelled(found: Iterable[str], wanted: Iterable[str]) -> list[str]:
     return names
 
 
-def no_such_column(wanted: Sequence[str], found: Sequence[str]) -> SetupError:
+def no_such_column(name: str, found: Sequence[str]) -> SetupError:
     return SetupError(
-        f"it has no column {absent(wanted, found)[0]!r}. "
-        f"Its columns are {quoted([name for name in found if name], 12) or 'not named'}."
+        f"it has no column {name!r}. "
+        f"Its columns are {quoted([each for each in found if each], 12) or 'not named'}."
     )

@@ -1,4 +1,4 @@
-"""Reads JSON, JSON Lines and Parquet, whose values have types of their own."""
+"""Reads JSON, JSON Lines, YAML and Parquet, whose values have types of their own."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from textopt_cli.data.limits import MOST_DEPTH, check_size
-from textopt_cli.data.names import absent, no_such_column, respelled
+from textopt_cli.data.names import absent, respelled
+from textopt_cli.data.promptfoo import ASSERTIONS, tests_of
 from textopt_cli.data.tables import Record
 from textopt_core import SetupError
+from textopt_core.adapters.chat import conversation
 from textopt_core.protocols.errors import needs_extra
 
 _NEXT_VALUE = re.compile(r"\S")
@@ -24,10 +26,28 @@ _TOO_DEEP = f"is nested over {MOST_DEPTH} levels deep. Flatten it."
 
 def read_json(text: str, wanted: Sequence[str]) -> list[Record]:
     """A list of objects, one object that holds such a list, or one object after another."""
-    values = list(_values(text))
-    if len(values) == 1 and (rows := _rows_in(values[0][1], wanted)) is not None:
-        values = [(f"row {number}", row) for number, row in enumerate(rows, 1)]
-    return _records(values, wanted)
+    return _records(_unpacked(list(_values(text)), wanted), wanted)
+
+
+def read_yaml(text: str, wanted: Sequence[str]) -> list[Record]:
+    """A list of objects, or one object that holds such a list."""
+    value = _plain(load_yaml(text), "it")
+    return _records(_unpacked([("row 1", value)] if value else [], wanted), wanted)
+
+
+def load_yaml(text: str) -> Any:
+    """By YAML 1.2, where `No` and `yes` are text."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        # The whole message quotes the file, which may hold a key.
+        problem, mark = getattr(error, "problem", error), getattr(error, "problem_mark", None)
+        cause = str(problem).partition(" with value")[0]
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise SetupError(f"it is not valid YAML{where}: {cause}.") from None
 
 
 def read_parquet(path: Path, wanted: Sequence[str]) -> list[Record]:
@@ -87,11 +107,23 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
+def _unpacked(values: list[tuple[str, Any]], wanted: Sequence[str]) -> list[tuple[str, Any]]:
+    if len(values) == 1 and (rows := _rows_in(values[0][1], wanted)) is not None:
+        return [(f"row {number}", row) for number, row in enumerate(rows, 1)]
+    return values
+
+
 def _rows_in(value: Any, wanted: Sequence[str]) -> list[Any] | None:
     """The rows in a file's only value, unless that value is itself a row."""
     if isinstance(value, list):
         return value
     if not isinstance(value, dict):
+        return None
+    if "tests" in value and value.keys() & {"prompts", "providers", "defaultTest"}:
+        return tests_of(value)
+    if isinstance(value.get("testData"), list):  # a .prompt.yml file
+        return list(value["testData"])
+    if value.keys() & {"inputs", ASSERTIONS} or any(map(conversation, value.values())):
         return None
     lists = {k: v for k, v in value.items() if v and isinstance(v, list) and isinstance(v[0], dict)}
     if lists and (not wanted or absent(wanted, value)):
@@ -115,10 +147,7 @@ def _records(values: Sequence[tuple[str, Any]], wanted: Sequence[str]) -> list[R
         if row:
             plain: Iterable[Any] = (_plain(value, place) for value in row.values())
             found.append((place, dict(zip(spell(tuple(row)), plain, strict=True))))
-    names = list(dict.fromkeys(name for _, row in found for name in row))
-    check_size(columns=len(names))
-    if found and absent(wanted, names):
-        raise no_such_column(wanted, names)
+    check_size(columns=len({name for _, row in found for name in row}))
     return found
 
 
@@ -128,7 +157,7 @@ def _plain(value: Any, place: str, depth: int = 1) -> Any:
         raise SetupError(f"{place} {_TOO_DEEP}")
     match value:
         case dict():
-            return {name: _plain(each, place, depth + 1) for name, each in value.items()}
+            return {str(name): _plain(each, place, depth + 1) for name, each in value.items()}
         case list() | tuple():
             return [_plain(each, place, depth + 1) for each in value]
         case float():

@@ -22,6 +22,9 @@ _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
 _HEAD_CHARACTERS = 200_000
 _EXCEL_HINT = re.compile(r"\Asep=.(?=\n)")
+_PROMPTFOO_COLUMN = re.compile(
+    r"__(expected|description|metadata|metric|threshold|config|prefix|suffix)"
+)
 
 
 def read_delimited(text: str, wanted: Sequence[str]) -> Iterator[Record]:
@@ -52,9 +55,8 @@ def records(lines: Sequence[Line], wanted: Sequence[str], advice: str) -> Iterat
     header = likeliest_header(lines, wanted)
     if not header:
         return
-    if absent(wanted, header):
-        raise no_such_column(wanted, header)
-    names = respelled(map(snake_case, header), wanted)
+    spelled = respelled(map(snake_case, header), wanted)
+    names = [a if _PROMPTFOO_COLUMN.match(a) else b for a, b in zip(header, spelled, strict=True)]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise SetupError(f"two columns are named {twice[0]!r}. Rename one.")
     if not wanted:
@@ -63,6 +65,8 @@ def records(lines: Sequence[Line], wanted: Sequence[str], advice: str) -> Iterat
     keys = list(map(key, header))
     for place, cells in lines[start + 1 :]:
         if len(cells) > len(names):
+            if missing := absent(wanted, header):  # so this may be a title, not the header
+                raise no_such_column(missing[0], header)
             raise SetupError(f"{place} has more cells than the header. {advice}")
         padded = cells + [""] * (len(names) - len(cells))
         is_header = all(map(eq, map(key, padded), keys))  # joined files repeat it

@@ -12,10 +12,9 @@ from textopt_cli.task.metrics import choose_metrics
 from textopt_cli.task.models import choose_model, prices
 from textopt_cli.task.objects import is_reference
 from textopt_cli.task.prompt_file import prompt_target
-from textopt_cli.task.rows import Rows, other_columns, read, reference_column
+from textopt_cli.task.rows import Rows, read
 from textopt_cli.task.targets import Target, object_target
 from textopt_core import Result, SetupError
-from textopt_core.protocols.summary import quoted
 
 
 class Job:
@@ -24,13 +23,7 @@ class Job:
     def __init__(self, options: SimpleNamespace, target: str) -> None:
         self._options = options
         self.rows = read(options, options.data)
-        is_own_metric = options.judge or options.scorer or any(map(is_reference, options.metric))
-        if not (is_own_metric or reference_column(options) in self.rows[0]):
-            raise SetupError(
-                "Name the column with the reference answer: --expected, and one of "
-                f"{quoted(other_columns(options, self.rows), 12)}."
-            )
-        self.metrics = choose_metrics(options)
+        self.metrics = choose_metrics(options, self.rows)
         self.target = self.load_target(target)
         self.rows = list(map(self.target.as_row, self.rows))
 

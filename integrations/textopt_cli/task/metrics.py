@@ -9,11 +9,18 @@ from types import SimpleNamespace
 from typing import Any
 
 import textopt_core as textopt
+from textopt_cli.data.layouts import ACCEPTED, exported_inputs, holds_answer
+from textopt_cli.data.nested import parsed, paths_of
+from textopt_cli.data.promptfoo import ASSERTIONS, assertions_of
 from textopt_cli.options import METRICS
+from textopt_cli.task.any_answer import AnyAnswer
+from textopt_cli.task.assertions import Assertions
 from textopt_cli.task.models import ModelChoice, choose_model
 from textopt_cli.task.objects import is_reference, load_object
+from textopt_cli.task.rows import Rows, other_columns, reference_column
 from textopt_core import SetupError
 from textopt_core.protocols.errors import needs_extra
+from textopt_core.protocols.summary import quoted
 
 
 @dataclass(frozen=True)
@@ -24,13 +31,20 @@ class Metrics:
     description: str
 
 
-def choose_metrics(options: SimpleNamespace) -> Metrics:
+def choose_metrics(options: SimpleNamespace, rows: Rows) -> Metrics:
     judge = choose_model(options, "judge_model")
     if judge and not (options.judge or options.scorer):
         raise SetupError('--judge-model needs a criterion: --judge "tone: It is polite."')
-    names = options.metric or (() if options.scorer or options.judge else ("exact",))
-    metrics = {name: _metric(name) for name in names}
+    is_default = not (options.metric or options.scorer or options.judge)
+    reference = reference_column(options)
+    if is_default and holds_answer(ASSERTIONS, reference) and any(map(assertions_of, rows)):
+        return Metrics(Assertions(), "the tests' assertions")
+    if not (options.judge or options.scorer or any(map(is_reference, options.metric))):
+        _require_reference(options, rows, is_default)
+    metrics = {name: _metric(name) for name in (["exact"] if is_default else options.metric)}
     metrics |= {name: _scorer(name, judge) for name in options.scorer}
+    if ACCEPTED in set().union(*rows) and holds_answer(ACCEPTED, reference):
+        metrics |= {n: AnyAnswer(each) for n, each in metrics.items() if not is_reference(n)}
     if options.judge:
         if judge is None:
             raise SetupError("--judge needs --judge-model, the model that grades.")
@@ -39,6 +53,23 @@ def choose_metrics(options: SimpleNamespace) -> Metrics:
     chosen = list(metrics.values())
     description = ", ".join(metrics) + (f", judged by {judge}" if judge else "")
     return Metrics(chosen if len(chosen) > 1 else chosen[0], description)
+
+
+def _require_reference(options: SimpleNamespace, rows: Rows, is_default: bool) -> None:
+    reference = reference_column(options)
+    if not any(reference in row for row in rows):
+        raise SetupError(
+            "Name the column with the reference answer: --expected, and one of "
+            f"{quoted(paths_of(rows), 12)}."
+        )
+    is_object = isinstance(answer := parsed(rows[0].get(reference)), dict)
+    # An export wraps a plain answer in an object, which looks the same as an answer in JSON.
+    if is_default and is_object and exported_inputs(rows, other_columns(options, rows)):
+        holder = "outputs" if "outputs" in rows[0] else reference
+        raise SetupError(
+            "The reference answer is an object. Compare all of it with --metric json, or name its "
+            f"field with --expected: {quoted([f'{holder}.{name}' for name in answer], 12)}."
+        )
 
 
 def _metric(name: str) -> Any:

@@ -8,8 +8,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from textopt_cli.data import load_rows
+from textopt_cli.data.layouts import exported_inputs, holds_answer
 from textopt_cli.data.names import key
+from textopt_cli.data.nested import matching, parsed, paths_of, value_at
 from textopt_core import SetupError
+from textopt_core.adapters.chat import conversation
 from textopt_core.protocols.rows import RowReader
 
 Rows = list[dict[str, Any]]
@@ -24,6 +27,8 @@ def read(options: SimpleNamespace, path: Path, *more: str) -> Rows:
         expected=options.expected,
         sheet=options.sheet if path == options.data else None,
         encoding=options.encoding,
+        keep_blank=options.keep_blank,
+        whole_chats=bool(getattr(options, "to_input", None)),
     )
 
 
@@ -35,30 +40,50 @@ def named_inputs(options: SimpleNamespace) -> dict[str, str]:
     """The column of each variable that --input names."""
     pairs = (text.partition("=") for text in options.input)
     inputs = {variable: column or variable for variable, _, column in pairs}
-    if matching([reference := reference_column(options)], inputs.values()):
-        raise SetupError(f"{reference!r} is the reference answer, so it is no --input.")
+    for column in inputs.values():
+        if holds_answer(column, reference_column(options)):
+            raise SetupError(f"{column!r} is the reference answer, so it is no --input.")
     return inputs
 
 
 def other_columns(options: SimpleNamespace, rows: Rows) -> list[str]:
     """All but the reference answer."""
     names = dict.fromkeys(name for row in rows for name in row)
-    return [name for name in names if name != reference_column(options)]
+    return [name for name in names if not holds_answer(name, reference_column(options))]
 
 
-def matching(variables: Iterable[str], columns: Iterable[str]) -> dict[str, str]:
-    """The column of each variable that has one, in any case or spacing."""
-    by_key = {key(column): column for column in columns}
-    return {name: by_key[key(name)] for name in variables if key(name) in by_key}
+def input_columns(options: SimpleNamespace, rows: Rows) -> list[str]:
+    """An export's own inputs, or else all but the reference answer. A lone column stays whole."""
+    columns = other_columns(options, rows)
+    exported = exported_inputs(rows, columns)
+    return columns if not exported or (exported[1:] and not columns[1:]) else exported
+
+
+def columns_of(variables: Iterable[str], options: SimpleNamespace, rows: Rows) -> dict[str, str]:
+    """The column or nested field of each variable that has one. None gets the reference answer."""
+    reference = reference_column(options)
+    names = [name for name in variables if key(name) != key(reference)]
+    columns = other_columns(options, rows)
+    # An export's own inputs come before a field of its metadata that has the same name.
+    found = matching(names, [*columns, *exported_inputs(rows, columns)])
+    if nested := [name for name in names if name not in found]:
+        found |= matching(nested, (p for p in paths_of(rows) if not holds_answer(p, reference)))
+    return {name: found[name] for name in names if name in found}
 
 
 def selector(inputs: Mapping[str, str]) -> Callable[[Any], dict[str, Any]]:
     """A `to_input` that gives each variable its column."""
 
     def select(row: Mapping[str, Any]) -> dict[str, Any]:
-        cells = {variable: row.get(column) for variable, column in inputs.items()}
-        return {variable: "" if cell is None else cell for variable, cell in cells.items()}
+        return {variable: _input(value_at(row, column)) for variable, column in inputs.items()}
 
     # A run's fingerprint knows a function by its name.
     select.__name__ = select.__qualname__ = f"columns {sorted(inputs.items())}"
     return select
+
+
+def _input(cell: Any) -> Any:
+    """A table holds a list of messages as JSON text."""
+    if conversation(messages := parsed(cell)):
+        return messages
+    return "" if cell is None else cell

@@ -10,13 +10,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from textopt_cli.data.layouts import exported_inputs
+from textopt_cli.data.nested import field_name
 from textopt_cli.task.metrics import Metrics
 from textopt_cli.task.models import choose_model
 from textopt_cli.task.objects import load_function, load_object
 from textopt_cli.task.predictions import AttributeRow
 from textopt_cli.task.rows import (
     Rows,
-    matching,
+    columns_of,
     named_inputs,
     other_columns,
     reference_column,
@@ -127,8 +129,14 @@ def _to_input(
     if options.to_input:
         return load_function(options.to_input)
     columns = other_columns(options, rows)
-    found = matching(variables, columns)
-    if named := named_inputs(options):
+    named = named_inputs(options)
+    found = columns_of([name for name in variables if name not in named], options, rows)
+    if named:
         return selector(found | named)
-    others = {name: name for name in columns if keep_others and name not in found.values()}
-    return selector(others | found) if found else None
+    given = {name: name for name in columns}
+    given |= {field_name(path): path for path in exported_inputs(rows, columns)}
+    if not found:
+        is_whole_row = given.keys() == set().union(*rows) - {reference_column(options)}
+        return None if is_whole_row else selector(given)
+    others = {name: path for name, path in given.items() if path not in found.values()}
+    return selector(others | found if keep_others else found)

@@ -1,0 +1,129 @@
+"""Where other tools keep a row's inputs and its reference answer.
+
+This covers chat rows, OpenAI evals, promptfoo tests, and exports of LangSmith and Braintrust.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from textopt_cli.data import promptfoo
+from textopt_cli.data.names import key
+from textopt_cli.data.nested import parsed, paths_of
+from textopt_core import SetupError
+from textopt_core.adapters.chat import conversation, text_of
+from textopt_core.protocols.rows import RowReader
+
+ACCEPTED = "accepted_answers"
+
+_CHATS = ("messages", "conversation", "conversations", "contents", "input")
+_INPUTS = ("inputs", "input", "vars", "item")
+_ANSWERS = re.compile(rf"(ideal|outputs|assert|__expected\d*|{ACCEPTED})($|\.)")
+# Only an export has one of these, so all but its inputs is bookkeeping.
+_EXPORT_KEYS = {"datasetid", "xactid", "spanid", "vars"}
+_BOOKKEEPING = re.compile(
+    r"id|metadata|tags|splits?|created|(created|modified)at|tools|.*toolcalls"
+)
+
+
+def with_reference(row: dict[str, Any], column: str, whole_chats: bool) -> dict[str, Any]:
+    """The row with its reference answer in `column`, if its layout keeps that elsewhere."""
+    row = promptfoo.with_assertions(row)
+    rest, reply = _without_reply(row, strict=not whole_chats)
+    answer = row.get(column)
+    if _is_layouts_own(column) and (answer is None or column != RowReader.field):
+        if (ideal := parsed(row.get("ideal"))) and isinstance(ideal, list):
+            row, answer = row | {ACCEPTED: ideal}, ideal[0]
+        else:
+            found = (promptfoo.reference(row), row.get("ideal"), _outputs(row), reply, answer)
+            answer = next((each for each in found if each is not None), None)
+    if answer is None:
+        return row
+    answer = _content(answer)
+    return (row | rest if answer == reply and not whole_chats else row) | {column: answer}
+
+
+def holds_answer(path: str, column: str) -> bool:
+    """Whether a path leads to the reference answer, which is in `column`."""
+    if key(path) == key(column) or path.startswith(f"{column}."):
+        return True
+    return bool(_ANSWERS.match(path) and (_is_layouts_own(column) or _ANSWERS.match(column)))
+
+
+def exported_inputs(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[str]:
+    """The paths of the inputs, if the other `columns` are only what a tool adds to an export."""
+    own = [name for name in columns if not _is_bookkeeping(name, rows[0])]
+    if len(own) != 1:
+        return []
+    [name], first = own, rows[0].get(own[0])
+    if name in _CHATS and conversation(parsed(first)):
+        return own
+    if name == "input" and len(columns) == 1 and isinstance(first, str):
+        return []  # even if it is JSON, it is a text for the model
+    if name == "input" or (name in _INPUTS and isinstance(parsed(first), dict)):
+        paths = paths_of({name: row.get(name)} for row in rows)
+        return [path for path in paths if path.count(".") == 1] or own
+    return own if any(column.startswith("__") for column in columns) else []
+
+
+def _is_bookkeeping(name: str, row: Mapping[str, Any]) -> bool:
+    if _EXPORT_KEYS & set(map(key, row)):
+        return name not in (*_INPUTS, *_CHATS)
+    if _ANSWERS.match(name) or name == RowReader.field:  # the rest of a nested reference answer
+        return name.startswith("__") or isinstance(parsed(row.get(name)), dict | list)
+    return name.startswith("__") or bool(_BOOKKEEPING.fullmatch(key(name)))
+
+
+@cache
+def _is_layouts_own(column: str) -> bool:
+    """Whether this name asks for the layout's reference answer, not for a column of the user's."""
+    return key(column) in (RowReader.field, "ideal")
+
+
+def _outputs(row: Mapping[str, Any]) -> Any:
+    """LangSmith's reference outputs: the only one, or else all."""
+    outputs = parsed(row.get("outputs"))
+    if not (outputs and isinstance(outputs, dict)):
+        return None
+    return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+
+def _without_reply(row: Mapping[str, Any], strict: bool) -> tuple[dict[str, Any], Any]:
+    """The column with a chat that ends in the assistant's turn, less that turn; and its content."""
+    for name, cell in row.items():
+        value = parsed(cell)
+        if name in _CHATS and isinstance(value, list):
+            turns = conversation(value)
+            if turns[1:] and turns[-1]["role"] == "assistant":
+                return {name: turns[:-1]}, _content(turns[-1])
+            has_roles = any(isinstance(m, dict) and m.keys() & {"role", "from"} for m in value)
+            if strict and has_roles and not turns:  # sent as text, it could show the answer
+                raise SetupError(
+                    f"each of its {name} needs a content, and the role system, user, assistant "
+                    "or tool."
+                )
+        elif isinstance(value, dict) and not holds_answer(name, RowReader.field):
+            rest, reply = _without_reply(value, strict)
+            if rest:
+                return {name: value | rest}, reply
+    return {}, None
+
+
+def _content(answer: Any) -> Any:
+    """An answer that is an assistant's message, in the form of a model's output."""
+    turns = conversation(answer if isinstance(answer, list) else [answer])
+    if not turns or turns[-1]["role"] != "assistant":
+        return answer
+    try:
+        calls = [call.get("function", call) for call in turns[-1].get("tool_calls", ())]
+        named = [(call["name"], call["arguments"] or "{}") for call in calls]
+        return [
+            {"name": name, "arguments": json.loads(given) if isinstance(given, str) else given}
+            for name, given in named
+        ] or text_of(turns[-1])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise SetupError("its tool calls need a name, and arguments in JSON.") from None
