@@ -71,14 +71,14 @@ LAYOUTS = {
         },
         "",
     ),
-    "promptfoo columns": (lambda q, a: {"q": q, "__expected": a, "__description": a}, ""),
+    "promptfoo columns": (lambda q, a: {"q": q, "__Expected": a, "__description": a}, ""),
     "promptfoo column named": (
         lambda q, a: {"q": q, "__expected": f"contains: {a}"},
         "--expected __expected",
     ),
     "LangSmith": (
-        lambda q, a: {"id": q[5:], "inputs": {"q": q}, "outputs": {"a": a}, "metadata": {"a": a}},
-        "",
+        lambda q, a: {"id": q[5:], "inputs": {"q": q}, "outputs": {"a": a}, "metadata": {"doc": q}},
+        "--group-by metadata.doc",
     ),
     "LangSmith chat": (
         lambda q, a: {
@@ -207,6 +207,7 @@ tests:
         ({"inputs": {"q": "a"}, "outputs": {"b": 1, "c": 2}}, "", '"outputs.b", "outputs.c"'),
         ({"input": "a", "expected": {"b": 1}, "metadata": {}}, "", '"expected.b"'),
         ({"inputs": {"q": "a"}, "outputs": {"b": 1}}, "--input outputs", "is the reference answer"),
+        ({"inputs": {"q": "a"}, "outputs": {"b": 1}}, "--input b", "no column 'b'"),
         ({"input": "a", "ideal": "b"}, "--input ideal", "is the reference answer"),
         ({"a": {"q": 1}, "b": {"q": 2}, "expected": 1}, "--input q", "could be a.q or b.q"),
         ({"chat": [user("a"), assistant("b")], "expected": "c"}, "", "the assistant's turn"),

@@ -191,6 +191,7 @@ def test_a_prompt_yml_file_serves_as_its_own_data(cli, server):
         ("a.txt", "Route {{text}} by {{rules}}", "rules"),
         ("a.j2", "Route {{ text }} by {{ rules }}", "'rules' is undefined"),
         ("a.j2", "Route {{ text }} to {{ expected }}", "'expected' is undefined"),
+        ("a.j2", "{{ text }}", "no instruction besides its variables"),
         ("a.j2", "Route {% if text %}", "broken template"),
         ("a.txt", "Route {{#docs}} {{text}}", "broken template"),
         ("a.md", "---\nkey: secret\nRoute {text}", "front matter has no end"),

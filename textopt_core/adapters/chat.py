@@ -86,7 +86,7 @@ def is_system(message: Mapping[str, Any]) -> bool:
 def as_question(value: Any) -> Any:
     """A row's value in a demo, where a conversation is one user message."""
     turns = conversation(value)
-    return _transcript([turn for turn in turns if not is_system(turn)]) if turns else value
+    return _transcript([turn for turn in turns if not is_system(turn)] or turns) if turns else value
 
 
 def printable(value: Any) -> Any:

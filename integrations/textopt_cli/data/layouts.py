@@ -13,7 +13,7 @@ from typing import Any
 
 from textopt_cli.data import promptfoo
 from textopt_cli.data.names import key
-from textopt_cli.data.nested import parsed, paths_of
+from textopt_cli.data.nested import field_name, parsed, paths_of
 from textopt_core import SetupError
 from textopt_core.adapters.chat import conversation, text_of
 from textopt_core.protocols.rows import RowReader
@@ -22,7 +22,7 @@ ACCEPTED = "accepted_answers"
 
 _CHATS = ("messages", "conversation", "conversations", "contents", "input")
 _INPUTS = ("inputs", "input", "vars", "item")
-_ANSWERS = re.compile(rf"(ideal|outputs|assert|__expected\d*|{ACCEPTED})($|\.)")
+_ANSWERS = re.compile(rf"(ideal|outputs|assert|__expected\d*|{ACCEPTED})($|\.)", re.IGNORECASE)
 # Only an export has one of these, so all but its inputs is bookkeeping.
 _EXPORT_KEYS = {"datasetid", "xactid", "spanid", "vars"}
 _BOOKKEEPING = re.compile(
@@ -56,7 +56,9 @@ def holds_answer(path: str, column: str) -> bool:
 
 def exported_inputs(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[str]:
     """The paths of the inputs, if the other `columns` are only what a tool adds to an export."""
-    own = [name for name in columns if not _is_bookkeeping(name, rows[0])]
+    nested = [path for path in paths_of(rows[:1]) if "." in path]
+    copies = {*nested, *map(field_name, nested)} - {*_INPUTS}  # the loader makes these when asked
+    own = [name for name in columns if name not in copies and not _is_bookkeeping(name, rows[0])]
     if len(own) != 1:
         return []
     [name], first = own, rows[0].get(own[0])

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from textopt_cli.data.layouts import with_reference
+from textopt_cli.data.layouts import holds_answer, with_reference
 from textopt_cli.data.limits import check_size
 from textopt_cli.data.names import key, no_such_column
 from textopt_cli.data.nested import matching, paths_of, value_at, without
@@ -125,7 +125,10 @@ def _with_nested(found: list[Record], wanted: Sequence[str], expected: str | Non
     if not (nested := [name for name in wanted if name not in columns]):
         return found
     known = paths_of(row for _, row in found)
-    paths = matching(nested, known)
+    # An input's short name must not find the reference answer.
+    others = [p for p in known if p in nested or not holds_answer(p, expected or RowReader.field)]
+    paths = matching([name for name in nested if name != expected], others)
+    paths |= matching([name for name in nested if name == expected], known)
     if missing := [name for name in nested if name not in paths]:
         raise no_such_column(missing[0], known)
     if answer := paths.pop(expected or "", None):

@@ -40,7 +40,7 @@ def tests_of(config: Mapping[str, Any]) -> list[Any]:
 
 def with_assertions(row: dict[str, Any]) -> dict[str, Any]:
     """A test case with its assertions as a list, their templates filled. Other rows stay."""
-    cells = [str(cell) for name, cell in row.items() if name.startswith("__expected")]
+    cells = [str(cell) for name, cell in row.items() if name.lower().startswith("__expected")]
     if cells and ASSERTIONS not in row:
         variables, assertions = row, [_from_cell(cell) for cell in cells if cell]
     elif isinstance(given := parsed(row.get("vars")), dict):

@@ -56,7 +56,10 @@ def records(lines: Sequence[Line], wanted: Sequence[str], advice: str) -> Iterat
     if not header:
         return
     spelled = respelled(map(snake_case, header), wanted)
-    names = [a if _PROMPTFOO_COLUMN.match(a) else b for a, b in zip(header, spelled, strict=True)]
+    names = [
+        own if _PROMPTFOO_COLUMN.match(own) else name
+        for own, name in zip(map(str.lower, header), spelled, strict=True)
+    ]
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise SetupError(f"two columns are named {twice[0]!r}. Rename one.")
     if not wanted:

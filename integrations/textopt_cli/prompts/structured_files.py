@@ -32,10 +32,12 @@ def read_structured(text: str, is_json: bool) -> Document:
             'it must be a list of {"role": "system", "content": "..."}, an object with such a '
             "list as its messages, or a prompt that LangChain saved."
         )
-    if unknown := [each["role"] for each in listed if each["role"] not in _ROLES]:
+    if unknown := [each["role"] for each in listed if each["role"].lower() not in _ROLES]:
         raise SetupError(f"it has the role {unknown[0]!r}. Use system, user or assistant.")
     messages = [
-        Message(each.pop("role"), each.pop("content"), fields=each, place=(*path, i, "content"))
+        Message(
+            each.pop("role").lower(), each.pop("content"), fields=each, place=(*path, i, "content")
+        )
         for i, each in enumerate(map(dict, listed))
     ]
     return Document(messages, rewrite, is_bare=is_json and not path)

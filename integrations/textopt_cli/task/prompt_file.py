@@ -61,6 +61,8 @@ def prompt_target(path: Path, options: SimpleNamespace, rows: Rows, metrics: Met
     texts = {name: templates[index].text for index, name in names.items()}
     if takes_demos and DEMOS in adapter.seed_candidate:
         texts[DEMOS] = format_demos(demos)
+    if not texts:
+        raise SetupError(f"{path} has no instruction besides its variables. Add a sentence.")
 
     def save(best: Texts, out: Path) -> None:
         if takes_demos and out.suffix.lower() == ".json":
