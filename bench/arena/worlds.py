@@ -218,3 +218,20 @@ class World:
             return max(reversed(matching), key=lambda rule: len(rule[0]))[1], reliability
         key = (component, row["topic"])
         return (self._label[key] if key in self._known else "unsure"), reliability
+
+
+class ProseWorld(World):
+    """The same task, with English `sentences` in its rows and rules that the task model ignores."""
+
+    def __init__(self, spec: Spec, seed: int, sentences: list[str]) -> None:
+        super().__init__(spec, seed)
+        self._sentences, rng = sentences, random.Random(seed)
+        for row in self.train + self.validation:
+            row["body"] = ". ".join(rng.sample(sentences, 5))
+
+    def reflect(self, prompt: str) -> str:
+        def with_clause(rule: re.Match[str]) -> str:
+            sentence = random.Random(rule[1] + rule[2]).choice(self._sentences)
+            return f"{rule[0]}, as in: {' '.join(sentence.split()[:10])}"
+
+        return RULE.sub(with_clause, super().reflect(prompt))

@@ -12,7 +12,6 @@ from dspy.adapters.utils import _get_adapter
 
 from textopt_core import Adapter, Component, Model, Rollout, RolloutContext, SetupError, Step
 from textopt_core.adapters.given_texts import require_names
-from textopt_core.adapters.untraced import untraced
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.calling import as_async
 from textopt_dspy import program, progress_bars
@@ -127,7 +126,7 @@ class DSPyAdapter(Adapter):
             setattr(predictor, _NAME, name)
             predictor.callbacks.append(watch)
             predictor.demos = _other_than(given, predictor.demos)
-        with untraced(), watch.watching():
+        with watch.watching():
             output = await (module.acall if self._is_async else as_async(module))(**given)
         output = _without_reasoning(output)
         traces: dict[str, list[Any]] = {}

@@ -13,7 +13,6 @@ import dspy
 
 from textopt_core import Score, Step
 from textopt_core.adapters.metric import Metric
-from textopt_core.adapters.untraced import untraced
 from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.plugins import converter
 from textopt_core.protocols.score import as_score
@@ -45,7 +44,7 @@ class ProgramMetric:
     ) -> Score:
         """`traces` has the entries of each predictor on which feedback is wanted."""
         watch = Watch()
-        with untraced(), watch.watching():
+        with watch.watching():
             if self._required:
                 verdict = await as_async(self._with(self._required, trace=trace))(datum, output)
             else:

@@ -10,7 +10,6 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from textopt_core.adapters.scored import ScoredAdapter
-from textopt_core.adapters.untraced import untraced
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
 from textopt_core.protocols.calling import name_of
@@ -139,7 +138,7 @@ class LangChainAdapter(ScoredAdapter):
         config: RunnableConfig = {"callbacks": [seen], "metadata": context.metadata}
         if thread := isolation.new_thread():
             config["configurable"] = thread
-        with untraced(), seen:
+        with seen:
             for turn in given if isinstance(given, Turns) else [given]:
                 output = await runnable.ainvoke(own_copy(turn), config)
         seen.add_unseen_models()

@@ -12,7 +12,6 @@ from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 
 from textopt_core.adapters.described import described
-from textopt_core.adapters.untraced import untraced
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.text_model import Reply, as_reply
 from textopt_core.protocols.usage import Model, secrets_in
@@ -117,7 +116,7 @@ class LangChainTextModel:
 
     def __call__(self, prompt: str) -> Reply:
         # The sync client is tied to no loop, and reflections are too few for threads to matter.
-        with untraced(), _EndingHandler() as handler:
+        with _EndingHandler() as handler:
             answer = self._runnable.invoke(prompt, {"callbacks": [handler]})
         text = as_reply(answer.content if isinstance(answer, BaseMessage) else answer)
         return Reply(text, truncated=handler.truncated)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from textopt_core.adapters.scored import ScoredAdapter
-from textopt_core.adapters.untraced import untraced
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.adapter import Rollout, RolloutContext
 from textopt_core.protocols.calling import as_async
@@ -42,8 +41,7 @@ class FunctionAdapter(ScoredAdapter):
         self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
     ) -> Rollout:
         texts = _WatchedTexts(candidate)
-        with untraced():
-            output = without_reasoning(await self._run(texts, datum))
+        output = without_reasoning(await self._run(texts, datum))
         # Code in C reads a dict unseen, so a run that seems to read nothing may have read it all.
         steps = [Step(name) for name in texts.read or candidate]
         return Rollout(output, await context.grade(self.metric, datum, output, steps), steps)

@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from textopt_core.adapters.untraced import untraced
 from textopt_core.adapters.weighting import Panel
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.calling import as_async, name_of
@@ -55,8 +54,7 @@ class Metric:
     async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Any:
         """Grade the output's answer. A model's reasoning is no part of it."""
         more = {"steps": steps} if self.reads_steps else {}
-        with untraced():
-            return await self.function(datum, without_reasoning(output), **more)
+        return await self.function(datum, without_reasoning(output), **more)
 
 
 class WeightedMetric:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from textopt_core.adapters.scored import ScoredAdapter
-from textopt_core.adapters.untraced import untraced
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
 from textopt_core.protocols.calling import as_async
@@ -81,8 +80,7 @@ class PipelineAdapter(ScoredAdapter):
             # A module may fill in the object that it is given, so what is stored is a copy.
             given, as_given = value, whole(value)
             row = self.reader.input(datum)
-            with untraced():
-                value = await module.run(candidate[module.component], given, row, *demos)
+            value = await module.run(candidate[module.component], given, row, *demos)
             answer = without_reasoning(value)  # the next module gets it all, as in the application
             for name in filter(None, (module.component, module.demos)):
                 live.append(Step(name, given, value))

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+from textopt_core.adapters.chat import conversation
 from textopt_core.api.harvest import Harvest, HarvestedRollout
 from textopt_core.protocols.demos import parse_demos
 from textopt_core.protocols.errors import SetupError
@@ -44,7 +45,7 @@ def to_training_jsonl(
             shown = _full_prompt(harvest, rollout)
         else:
             shown = [_turn("system", task)] if task else []
-            shown.append(_question(rollout.input))
+            shown += conversation(_content(rollout.input)) or [_question(rollout.input)]
         return {"messages": [*shown, _turn("assistant", rollout.output)]}
 
     examples = [each for each in map(render or ready, harvest.rollouts) if each is not None]
@@ -81,8 +82,12 @@ def _filled(text: str, given: Json) -> str:
 
 
 def _question(given: Json) -> dict[str, str]:
+    return _turn("user", _content(given))
+
+
+def _content(given: Json) -> Json:
     is_one_field = isinstance(given, dict) and len(given) == 1
-    return _turn("user", next(iter(given.values())) if is_one_field else given)
+    return next(iter(given.values())) if is_one_field else given
 
 
 def _turn(role: str, content: Json) -> dict[str, str]:

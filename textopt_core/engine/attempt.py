@@ -7,7 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from textopt_core.adapters.untraced import untraced
 from textopt_core.engine.failures import Fault, classify
+from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.plain import Json, Plain
 from textopt_core.protocols.records import Split, Step
@@ -50,10 +52,11 @@ class Attempt(ABC):
     async def roll_out(
         self, adapter: Adapter, texts: Mapping[str, str], datum: Any, timeout: float | None
     ) -> Json:
-        if timeout is None:
-            return _body(await adapter.rollout(texts, datum, self), texts)
-        async with asyncio.timeout(timeout):
-            return _body(await adapter.rollout(texts, datum, self), texts)
+        with untraced():
+            if timeout is None:
+                return _body(await adapter.rollout(texts, datum, self), texts)
+            async with asyncio.timeout(timeout):
+                return _body(await adapter.rollout(texts, datum, self), texts)
 
     def failure(self, error: Exception) -> Json:
         return {"status": "failed", "feedback": f"The system raised {self.blame(error)}"}
@@ -65,7 +68,7 @@ def _body(rollout: Rollout, texts: Mapping[str, str]) -> Json:
     body = {
         "status": "unscored" if score.value is None else "scored",
         "score": score.value,
-        "output": plain(rollout.output),
+        "output": plain(without_reasoning(rollout.output)),
         "steps": [_step(step, plain) for step in steps],
     }
     if score.feedback:

@@ -120,8 +120,9 @@ def diff_in(reply: str, current: str) -> list[str] | None:
         return "@@\n".join(blocks).splitlines()
     lines = [line for line in reply.splitlines() if line.strip() and not line.startswith("```")]
     has_only_marked_lines = all(line[0] in "+- " or _DIFF_HEADER.match(line) for line in lines)
-    adds = any(line[0] == "+" and line.strip() not in current for line in lines)
-    return lines if has_only_marked_lines and adds else None
+    added = {line for line in lines if line[0] == "+"}
+    is_diff = has_only_marked_lines and added and added.isdisjoint(current.splitlines())
+    return lines if is_diff else None
 
 
 def patched(current: str, diff: Sequence[str]) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
@@ -17,6 +18,7 @@ _ANSWER = "Reference answer"
 _LEAST_SHARED = 200
 # Fewer records are shown rather than cutting each to less than this.
 _LEAST_RECORD = 1_500
+_LEAST_TEXT = 40
 
 
 def fitting(records: Sequence[Record], limit: int) -> Sequence[Record]:
@@ -83,9 +85,9 @@ def _render(records: Sequence[Record], limit: int, show: Callable[[int, Record],
         return "\n".join(shared + blocks).rstrip()
 
     if len(text := rendered(limit)) > limit:
-        lengths = [len(each) for each in (*names, *_texts(list(records)))]
-        overhead = len(text) - sum(min(length, limit) for length in lengths)
-        text = rendered(_fair_share(lengths, limit - overhead))
+        lengths = range(_LEAST_TEXT, limit)
+        too_long = bisect_right(lengths, limit, key=lambda most: len(rendered(most)))
+        text = rendered(_LEAST_TEXT + max(0, too_long - 1))
     return excerpt(text, limit)[:limit]
 
 
@@ -93,16 +95,6 @@ def _shortened(record: Record, most: int) -> Json:
     answer = record.get(_ANSWER)
     clue = answer if isinstance(answer, str) else ""
     return _mapped(record, lambda text: excerpt(text, most, clue))
-
-
-def _fair_share(lengths: list[int], room: int) -> int:
-    """The greatest length to which texts can be cut so that all of them fit."""
-    for done, length in enumerate(sorted(lengths)):
-        share = room // (len(lengths) - done)
-        if length > share:
-            return max(share, 40)
-        room -= length
-    return max(lengths, default=0)
 
 
 def _paragraphs(record: Record) -> Iterator[str]:

@@ -18,7 +18,7 @@ _ROWS_TO_PRICE = 8
 
 async def measure_cost(wiring: Wiring, search: Search, *, may_resize: bool) -> None:
     """Run the seed on a few rows, and then fit the splits to the caps on dollars and time."""
-    task, journal, accounts = wiring.plan.task, wiring.journal, wiring.accounts
+    task, accounts = wiring.plan.task, wiring.accounts
     if cap := task.max_cost_usd:
         await search.evaluate(search.seed, sampled(search.validation, 1), "validation")
         each = accounts.used.picodollars / PICO
@@ -39,7 +39,6 @@ async def measure_cost(wiring: Wiring, search: Search, *, may_resize: bool) -> N
         seconds = (accounts.seconds - before.seconds) / (waves * task.concurrency) * is_timed
         cost = RolloutCost(accounts.used.picodollars / PICO / len(rows), seconds)
         fit_splits(wiring.plan, cost, len(rows))
-        journal.put(splits=wiring.plan.splits.to_json())
         search.outline = replace(search.outline, validation_rows=len(search.validation))
 
 

@@ -29,7 +29,8 @@ def frame(request: ReflectionRequest, *sections: str, reply_with: str = _WHOLE_T
     limits = []
     if seed := request.seed_text.strip():
         is_seed = seed == request.text.strip()
-        part = f"the first version of the instruction ({json.dumps(excerpt(seed, 400), ensure_ascii=False)})"
+        quoted = json.dumps(excerpt(seed, 400), ensure_ascii=False)
+        part = f"the first version of the instruction ({quoted})"
         limits.append(_KEEP_THE_SEED.format("the instruction" if is_seed else part))
     if request.variables:
         limits.append(f"Keep these placeholders exactly as they are: {' '.join(request.variables)}")
@@ -64,11 +65,11 @@ def build_reflection_prompt(request: ReflectionRequest) -> str:
         request,
         runs_section(request),
         rejected_section(request),
-        "Write a better instruction. These runs are a small sample, so do not just patch them: work "
-        "out the whole task from them and from what you know of its field, and teach it in full. "
-        "Describe the inputs, define every possible answer or field, also those that the runs do "
-        "not show, and say how to tell similar ones apart. Include every fact, convention and rule "
-        "of format that the feedback reveals, since the model will not see the feedback.",
+        "Write a better instruction. These runs are a small sample, so do not just patch them: "
+        "work out the whole task from them and from what you know of its field, and teach it in "
+        "full. Describe the inputs, define every possible answer or field, also those that the "
+        "runs do not show, and say how to tell similar ones apart. Include every fact, convention "
+        "and rule of format that the feedback reveals, since the model will not see the feedback.",
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from textopt_core.adapters.untraced import untraced
 from textopt_core.engine.dispatcher import Call, Dispatcher
 from textopt_core.engine.edits import Rewrite, diff_in, patched
 from textopt_core.engine.evidence import excerpt, fitting, render_examples, render_records
@@ -147,9 +148,9 @@ class Reflections:
             return Draft(str(reply), str(reason))
         if echoes_prompt(text, current):
             return Draft(text, "it repeats the reflection prompt")
-        if revision.append:
-            return Draft(self.finished(revision, _appended(current, text)))
         rewrite, written = Rewrite(current, text, request.seed_text), self.finished(revision, text)
+        if revision.append:
+            return Draft(self.finished(revision, _appended(current, rewrite.text())))
         if not rewrite.is_partial and (objection := component.objection(written)):
             return Draft(written, objection)
         return Draft(self.finished(revision, rewrite.text()), None, rewrite)
@@ -245,7 +246,8 @@ class _ReflectionCall(Call):
         self._prompt, self._iteration = prompt, iteration
 
     async def perform(self) -> Json:
-        reply = as_reply(await self._ask())
+        with untraced():
+            reply = as_reply(await self._ask())
         return {"text": reply.encode(errors="replace").decode(), "truncated": reply.truncated}
 
     def failure(self, error: Exception) -> None:

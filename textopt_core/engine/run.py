@@ -31,7 +31,7 @@ from textopt_core.measurement.audit import audit_texts
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.events import RunFinished, RunStarted
-from textopt_core.protocols.plain import digest
+from textopt_core.protocols.plain import Json, digest
 from textopt_core.protocols.records import Candidate
 from textopt_core.protocols.result import Result, RunWarning
 from textopt_core.protocols.usage import models_of
@@ -69,10 +69,7 @@ class _Run:
         reflections = Reflections(plan, self._dispatcher, self._reporting)
         self._search = Search(plan, self._pool, scale, self._rollouts, reflections)
         self._held_out = HeldOut()
-        self._held_out_inputs = {
-            name: [task.adapter.reader.origin(row.datum) for row in rows]
-            for name, rows in (("validation", plan.splits.validation), ("test", plan.splits.test))
-        }
+        self._held_out_inputs = self._held_out_digests()
         self._stop_reason = "unfinished"
         self._has_begun = False
         self._saved_at = 0.0
@@ -102,14 +99,10 @@ class _Run:
                 result=json.loads(self._wiring.texts.result_json(self._result())),
             )
         keep_winner(journal)
-        caps = [getattr(plan.optimizer, name) for name in plan.optimizer.caps]
-        writing = task.max_length, task.guidance, digest(describe(models_of(task.reflect)))
-        terms = self._wiring.redactor.clean_json(
-            describe([task.budget, plan.outline, *writing, *caps])
-        )
+        terms = self._terms()
         had_its_time = task.max_seconds and journal.facts["result"]["stop_reason"] == "max_seconds"
         if journal.facts.get("terms") != terms or had_its_time:
-            journal.forget_readings()  # on new terms the search plans afresh
+            journal.forget_readings()
             self._accounts.forget_a_hopeless_pace(plan.optimizer.least_budget(plan.outline))
         journal.put(terms=terms, result=journal.facts["result"] | {"stop_reason": "unfinished"})
         self._has_begun = True
@@ -117,6 +110,19 @@ class _Run:
         if task.max_cost_usd and unpriced:
             message = f"max_cost_usd leaves out {unpriced} earlier model call(s) of unknown price."
             self._search.warn("unpriced_calls", message)
+
+    def _terms(self) -> Json:
+        """What a resume may change. If any of it has, the search plans afresh."""
+        task, optimizer = self._plan.task, self._plan.optimizer
+        caps = [getattr(optimizer, name) for name in optimizer.caps]
+        writing = task.max_length, task.guidance, digest(describe(models_of(task.reflect)))
+        terms = describe([task.budget, self._search.outline, *writing, *caps])
+        return self._wiring.redactor.clean_json(terms)
+
+    def _held_out_digests(self) -> dict[str, list[str]]:
+        splits, origin = self._plan.splits, self._plan.task.adapter.reader.origin
+        held_out = {"validation": splits.validation, "test": splits.test}
+        return {name: [origin(row.datum) for row in rows] for name, rows in held_out.items()}
 
     async def _start(self) -> None:
         """Announce the run, once its splits are final."""
@@ -126,6 +132,8 @@ class _Run:
             if task.max_cost_usd or task.max_seconds:
                 is_new = self._journal.facts["result"]["seed_score"] is None
                 await measure_cost(self._wiring, self._search, may_resize=is_new)
+                self._journal.put(terms=self._terms(), splits=plan.splits.to_json())
+                self._held_out_inputs = self._held_out_digests()
         finally:
             self._reporting.release(
                 RunStarted(

@@ -51,8 +51,9 @@ def fit_splits(plan: Plan, cost: RolloutCost, rows_run: int) -> None:
         rows = int(min(rows, max(LEAST_HELD_OUT, rows_run, rollouts / VALIDATIONS_IN_A_BUDGET)))
     if (rows, test_rows) != (len(splits.validation), len(splits.test)):
         message = (
-            f"To leave most of the budget to the search, it used {rows} of {len(splits.validation)} "
-            f"validation rows and {test_rows} of {len(splits.test)} test rows."
+            f"To leave most of the budget to the search, it used {rows} of "
+            f"{len(splits.validation)} validation rows and {test_rows} of {len(splits.test)} test "
+            "rows."
         )
         splits.warnings.append(RunWarning("splits_fitted_to_budget", message))
         splits.validation[:] = sampled(splits.validation, rows)

@@ -41,12 +41,12 @@ async def first_round(search: Search, history: History) -> None:
     field = field[: max(1, _race_budget(search) // BATCH)]
     if not field:
         return
-    rows = history.new_rows(_MOST_RACE_ROWS, *field)
+    rows = list(dict.fromkeys(history.new_rows(_MOST_RACE_ROWS, *field) + rows))[:_MOST_RACE_ROWS]
     if len(field) > 1 and search.task.max_cost_usd:  # longer texts make each rollout dearer
         await search.evaluate_each([(each, rows[:2]) for each in field], "race")
     race = successive_halving(search, field, rows, _race_budget(search))
     (winner, outcomes), _ = await asyncio.gather(race, search.validate(search.seed))
-    history.restart(winner)
+    history.leader = winner
     history.record(winner, outcomes)
 
 
@@ -85,12 +85,11 @@ async def _with_demos(
     """Drafts with demos, demos alone and a draft alone, the likeliest winner first."""
     if not search.demo_components:
         return drafts
-    harvested = demo_sets.harvested_set(search, history.outcomes.values())
-    labelled = await demo_sets.labelled_set(
-        search, rows, history.outcomes, _race_budget(search) // 4
-    )
-    pairs = [(each, labelled or harvested) for each in (*drafts[:2], search.seed)]
+    known, most_rollouts = history.outcomes, _race_budget(search) // 4
+    labelled = await demo_sets.labelled_set(search, rows, known, most_rollouts)
+    pairs = [(each, labelled) for each in (*drafts[:2], search.seed)]
     if not drafts:
+        harvested = demo_sets.harvested_set(search, known.values())
         pairs += [(search.seed, harvested), (search.seed, harvested | labelled)]
     field = [
         search.derive([parent], chosen, "demos")

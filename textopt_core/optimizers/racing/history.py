@@ -38,12 +38,6 @@ class History:
         """Whether the leader has been run on every row."""
         return all(map(self._is_current, self._queue))
 
-    def restart(self, leader: Candidate) -> None:
-        """Change to a leader that is no small revision of the last one."""
-        self.leader = leader
-        self.outcomes.clear()
-        self._run_by.clear()
-
     def record(self, candidate: Candidate, outcomes: Iterable[Outcome]) -> None:
         """Enter rollouts, unless their candidate no longer leads."""
         for outcome in outcomes if candidate is self.leader else ():

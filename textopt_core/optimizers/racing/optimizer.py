@@ -13,8 +13,10 @@ from textopt_core.optimizers.racing.halving import BATCH, spare, z_score
 from textopt_core.optimizers.racing.history import History
 from textopt_core.optimizers.racing.revising import FOCUS, Reviser
 from textopt_core.protocols.errors import SetupError
+from textopt_core.protocols.records import Row
 
-_PATIENCE = 12
+# In lost rounds in a row: when demos are revised too, and when the search ends.
+_STALL, _PATIENCE = 3, 12
 _EVIDENCE_ROWS = 6 * BATCH
 # At most a fifth of a long run goes on validating leaders.
 _SEARCH_FOR_EACH_VALIDATION = 4
@@ -64,7 +66,7 @@ class _Rounds:
         while idle < _PATIENCE and search.next_step(self._least_round()):
             await self._gather_evidence()
             if history.failures():
-                idle = 0 if await self._reviser.round() else idle + 1
+                idle = 0 if await self._reviser.round(with_demos=idle >= _STALL) else idle + 1
             elif history.is_complete:
                 search.stop_reason = "no_failures"
                 return
@@ -82,8 +84,7 @@ class _Rounds:
         )
         if over_seed <= 0 or over_best < _BEHIND_THE_BEST:
             search.reject(leader, f"it did not beat candidate {best.id} on the validation rows")
-            self._history.restart(best)
-            self._reviser.is_wide = False
+            self._history.leader, self._reviser.is_wide = best, False
         elif over_seed >= _AHEAD_OF_SEED:
             search.promote(leader)
         else:
@@ -102,12 +103,23 @@ class _Rounds:
             search.rollouts_used - last >= _SEARCH_FOR_EACH_VALIDATION * sweep
         )
         is_due = has_waited and not search.marks(leader) and spare(search) >= sweep + BATCH
-        rows = history.earlier_failures(FOCUS)
-        if self._reviser.is_wide or len(rows) + len(history.failures()) < FOCUS:
-            rows += history.new_rows(_EVIDENCE_ROWS if self._reviser.is_wide else 2 * BATCH, leader)
-        room = max(spare(search) - sweep * is_due - BATCH, 0 if history.failures() else FOCUS // 2)
-        running = search.evaluate(leader, list(dict.fromkeys(rows))[:room], "sample")
-        outcomes = (
-            (await asyncio.gather(self.validate_leader(), running))[1] if is_due else await running
-        )
+        left = spare(search) - sweep * is_due
+        running = search.evaluate(leader, self._evidence_rows(left), "sample")
+        if is_due:
+            _, outcomes = await asyncio.gather(self.validate_leader(), running)
+        else:
+            outcomes = await running
         history.record(leader, outcomes)
+
+    def _evidence_rows(self, left: int) -> list[Row]:
+        """Rows that take at most `left` rollouts, less those for screening a revision."""
+        history = self._history
+        room = max(left - BATCH, 0 if history.failures() else left // 2)
+        if self._reviser.is_wide:
+            # What cannot pay for a race and another wide round is better spent on evidence.
+            count = room if room < 3 * _EVIDENCE_ROWS else _EVIDENCE_ROWS
+            return history.new_rows(count, history.leader)
+        rows = history.earlier_failures(FOCUS)
+        if len(rows) + len(history.failures()) < FOCUS:
+            rows += history.new_rows(2 * BATCH, history.leader)
+        return list(dict.fromkeys(rows))[:room]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from functools import partial
 
 from textopt_core.engine.edits import Rewrite
@@ -37,11 +38,11 @@ class Reviser:
         self.is_wide = True
         self._last_change = ""
 
-    async def round(self) -> bool:
+    async def round(self, *, with_demos: bool) -> bool:
         """Whether a revision took the lead."""
         search, history = self._search, self._history
         failures = history.failures()[: None if self.is_wide else FOCUS]
-        children = await self._propose(failures)
+        children = await self._propose(failures, with_demos)
         history.note_shown(failures)
         passed = await self._screen(children, failures[:FOCUS])
         changes = {name: child.texts[name] for name, child in passed.items()}
@@ -55,7 +56,9 @@ class Reviser:
         self.is_wide &= lead >= _CLEAR
         return lead >= 0
 
-    async def _propose(self, failures: list[Outcome]) -> list[tuple[str, Candidate]]:
+    async def _propose(
+        self, failures: list[Outcome], with_demos: bool
+    ) -> list[tuple[str, Candidate]]:
         """Children that each change one component, with its name."""
         search, history, leader = self._search, self._history, self._history.leader
         groups = demos.by_label(search, history.rows[:MOST_ROWS_READ])
@@ -72,8 +75,9 @@ class Reviser:
         for name, child in zip(names, await search.propose(*revisions), strict=True):
             if child:
                 children += [(name, each) for each in (self._restored(name, child), child) if each]
-        # The first round has just chosen among labelled demos.
-        if not (examples and names):
+        # Demos made of the leader's own rollouts would hide what its texts lack, so they come last.
+        is_last_chance = self.is_wide and not examples and spare(search) < _RACE_ROWS
+        if with_demos or is_last_chance or not names:
             for name, chosen in demo_sets.revised(search, history).items():
                 is_new = not search.find(leader, {name: chosen})
                 if is_new and (child := search.derive([leader], {name: chosen}, "demos")):
@@ -96,7 +100,11 @@ class Reviser:
         search, scale = self._search, self._search.scale
         failures = failures[: spare(search) // max(1, len(children))]
         rows = [outcome.row for outcome in failures]
-        results = await search.evaluate_each([(child, rows) for _, child in children], "screen")
+        is_last = len(children) == 1 and spare(search) - len(rows) < BATCH
+        results, _ = await asyncio.gather(
+            search.evaluate_each([(child, rows) for _, child in children], "screen"),
+            search.validate(*[child for _, child in children if is_last]),  # this saves a wait
+        )
         passed: dict[str, Candidate] = {}
         to_beat: dict[str, list[Outcome]] = {}
         for (name, child), outcomes in zip(children, results, strict=True):
@@ -110,21 +118,20 @@ class Reviser:
     async def _race(self, challenger: Candidate) -> float:
         """The challenger's lead over the leader in a paired race, in standard errors.
 
-        A clear loss cuts the race short. If the budget has no room for one, the validation rows decide.
+        A clear loss cuts the race short. With no budget for a race, the validation rows decide.
         """
         search, history, leader = self._search, self._history, self._history.leader
         # A wide reflection has read every known failure, which would flatter its revision.
         rows = history.race_rows(_RACE_ROWS, _RACE_ROWS if self.is_wide else BATCH, challenger)
         new: list[Outcome] = []
         old: list[Outcome] = []
-        for count, least in ((BATCH, -_CLEAR), (_RACE_ROWS, 0)):
+        for count in [_RACE_ROWS] if self.is_wide else [BATCH, _RACE_ROWS]:
             if (count := min(count, len(new) + spare(search) // 2)) < BATCH // 2:
                 break
             jobs = [(challenger, rows[:count]), (leader, rows[:count])]
             new, old = await search.evaluate_each(jobs, "race")
             history.record(leader, old)
-            if z_score(search.scale, new, old) < least:
-                search.reject(challenger, f"it lost a paired race of {len(new)} rows")
+            if z_score(search.scale, new, old) < -_CLEAR:
                 break
         lead = z_score(search.scale, new, old)
         broken = [a for a, b in zip(new, old, strict=True) if search.scale.beats([b], [a])]
@@ -132,4 +139,6 @@ class Reviser:
         if lead >= 0:
             history.leader = challenger
             history.record(challenger, new)
+        else:
+            search.reject(challenger, f"it lost a paired race of {len(new)} rows")
         return lead
