@@ -31,13 +31,17 @@ _AIM = (
     "only the instruction and one input, and may be much less capable than you. So be concrete, "
     "and spell out every convention of the data or the feedback that it could not guess, above "
     "all where that departs from the plain meaning of a name. Cover every kind of case, in "
-    "proportion: a model drifts towards the answers that its instruction mentions most. Copy no "
-    "personal details."
+    "proportion: a model drifts towards the answers that its instruction mentions most. Every "
+    "call pays for the instruction's length, so add no more than helps: usually under a thousand "
+    "words. Copy no personal details."
 )
 _REVISE = (
     "Group the low-scoring runs by their cause. For each cause, work out what in the instruction "
     "misled the model or is missing, and fix it where it belongs, for the whole kind of input. "
-    "Ignore a run whose reference answer looks like a mistake. Leave alone what works."
+    "Most inputs are answered well already, and a rule that overrides the others, or a list of "
+    "exceptions, would draw them towards the answers that it names. So sharpen the definitions "
+    "and replace weak examples instead, on both sides of each confusion. Ignore a run whose "
+    "reference answer looks like a mistake."
 )
 _AS_DIFF = (
     "only your edits, as a unified diff marked ```diff. Start each hunk with @@ and one unchanged "
