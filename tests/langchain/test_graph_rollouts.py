@@ -192,6 +192,7 @@ def test_a_text_that_only_seemed_to_be_sent_never_wins(task, llm, proposal):
     factory = functools.cache(lambda: message)
     graph = graph_of(route=lambda s: {"answer": message and llm.invoke([factory(), "x"]).text})
     changes = {"reflect": lambda prompt: proposal, "score": lambda row, output: next(luck)}
+    changes["max_length"] = len(proposal)  # a cap below the seed's length lets a reply replace it
     result = optimize_runnable(graph, **search_options(task, **changes, run_dir="run"))
     assert result.best_candidate == {"system": "Route the ticket."}
     assert "unreached_texts" in codes(result) == codes(textopt.load_run("run"))

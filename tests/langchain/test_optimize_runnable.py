@@ -123,7 +123,7 @@ def test_build_runnable_gets_texts_that_are_safe_as_templates(llm, server, optio
     options |= {"seed_candidate": {"system": "Route."}, "reflect": lambda prompt: proposal}
     result = asyncio.run(aoptimize_runnable(build_runnable=build, **options))
     build(result.best_candidate).invoke({"text": "x"})
-    assert server.requests[-1].turns[0] == ("system", proposal)
+    assert server.requests[-1].turns[0] == ("system", f"Route.\n{proposal}")
     assert "unmeasured_rows" not in codes(result)
 
 

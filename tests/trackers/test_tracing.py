@@ -9,7 +9,8 @@ from langchain_core.tracers.context import tracing_v2_enabled
 from langsmith import run_trees, utils
 
 import textopt_core as textopt
-from textopt_langchain import LangChainAdapter, as_text_model
+from textopt_core.testing import KeywordTask
+from textopt_langchain import LangChainAdapter
 from tracker_servers.base import Server
 
 
@@ -56,7 +57,9 @@ def evaluate_everything(llm):
         rows = [{"text": "my parcel", "expected": "shipping"}]
         result = textopt.evaluate({"system": "Route."}, adapter=adapter, rows=rows, run_dir=None)
         assert result.test_score == 1
-    as_text_model(llm)("Revise this.")
+    for reflect in (llm, lambda prompt: llm.invoke(prompt).text):
+        options = KeywordTask().options(reflect=reflect, max_metric_calls=40, frozen=["demos"])
+        assert textopt.optimize(**options).reflection_calls == 1
 
 
 def test_a_run_adds_no_traces_and_the_application_still_does(traced, llm):

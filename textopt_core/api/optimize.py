@@ -66,6 +66,8 @@ def optimize(**options: Any) -> Result:
         max_length: The most characters of any instruction, or of each named component.
         guidance: Advice that every reflection prompt carries.
         prompt_builder: Writes the reflection prompt from a `ReflectionRequest`.
+        allow_personal_data: Let the rows' e-mail addresses, phone, card and account numbers and
+            keys into demos and instructions. By default they are replaced.
         score_range: The metric's lowest and highest score. By default, those seen.
         group_by: A field or function that names the rows that must share a split.
         instance_id: A field or function that names a row that has no stable JSON form.

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from difflib import SequenceMatcher
+from itertools import chain
 from typing import NamedTuple
 
 from textopt_core.protocols.passages import joined, lead, passages, wording
@@ -160,7 +161,7 @@ def patched(current: str, diff: Sequence[str]) -> str | None:
 def _find(lines: list[str], text: str, start: int, *, whole: bool) -> int | None:
     """The first line from `start` on, or else before it, that is this text or holds it."""
     text = text.strip()
-    for number in (*range(start, len(lines)), *range(start)):
+    for number in chain(range(start, len(lines)), range(start)):
         if text == lines[number].strip() if whole else text in lines[number]:
             return number
     return None

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 
+from textopt_core.engine.plan import Plan
+from textopt_core.measurement.splitting import are_classes, labels_of
 from textopt_core.protocols.plain import Json
 
+_LEAST_CLASS = 5
 _IDENTIFIER = re.compile(
     r"""
     (?<![A-Za-z0-9])(?:
@@ -68,6 +72,17 @@ class Mask:
             return _IDENTIFIER.sub(stand_in, part) if isinstance(part, str) else part
 
         return masked(value)
+
+
+def mask_for(plan: Plan) -> Callable[[Json], Json]:
+    """A run's mask. What the user wrote, and the names of classes, are no row's data."""
+    task, data = plan.task, [row.datum for row in plan.splits.training]
+    if task.allow_personal_data:
+        return lambda value: value
+    labels = Counter(filter(None, labels_of(data, task.adapter.reader)))
+    shared = [label for label, rows in labels.items() if rows >= _LEAST_CLASS]
+    classes = shared if are_classes(labels, len(data)) else []
+    return Mask([*task.seed_candidate.values(), task.guidance or "", *classes])
 
 
 def _plain(identifier: str) -> str:

@@ -12,6 +12,7 @@ from textopt_core.adapters.untraced import untraced
 from textopt_core.engine.dispatcher import Call, Dispatcher
 from textopt_core.engine.edits import Rewrite, diff_in, patched
 from textopt_core.engine.evidence import excerpt, fitting, render_examples, render_records
+from textopt_core.engine.personal_data import mask_for
 from textopt_core.engine.plan import Plan, describe
 from textopt_core.engine.pricing import Pricing
 from textopt_core.engine.prompting import (
@@ -104,6 +105,7 @@ class Reflections:
         # A resume with another model, or a higher token limit, must not replay the old replies.
         self._model = describe(models_of(plan.task.reflect))
         self._samples: Counter[str] = Counter()
+        self.mask = mask_for(plan)
         self._most_evidence = sys.maxsize
         price = Pricing(plan.task.prices).input_token(models_of(plan.task.writer))
         if price and (cap := plan.task.max_cost_usd):
@@ -132,8 +134,8 @@ class Reflections:
         return [drafts[n] for n in range(len(revisions))]
 
     def finished(self, revision: Revision, text: str) -> str:
-        """A proposed text in the form that the revised component needs."""
-        spaced = spaced_like(revision.parent.texts[revision.component], text)
+        """A proposed text without personal data, in the form that its component needs."""
+        spaced = spaced_like(revision.parent.texts[revision.component], self.mask(text))
         return self._components[revision.component].repair(spaced)
 
     def _draft(self, reply: Reply | None, revision: Revision, request: ReflectionRequest) -> Draft:
@@ -141,7 +143,7 @@ class Reflections:
         if reply is None:
             return Draft(current, "the reflection model could not be reached")
         if self._task.adapter.propose:
-            return Draft(component.repair(str(reply)))
+            return Draft(component.repair(self.mask(str(reply))))
         try:
             text = _new_text(reply, current)
         except UnusableReply as reason:

@@ -23,6 +23,8 @@ from textopt_core.protocols.text_model import Reply
 _MAX_REFUSED_IN_A_ROW = 12
 _MAX_WITHOUT_SIGNAL = 8
 _MAX_WITHOUT_CHARGE = 200
+# Every later call pays for the demos. This is about 1,500 tokens for each component.
+_MOST_DEMO_CHARACTERS = 6_000
 
 
 class Search:
@@ -236,6 +238,12 @@ class Search:
         """The `origin` of a demo that was read back from a candidate's text."""
         return self._rollouts.origin_of(format_demos([demo]))
 
+    def room_for_demos(self, component: str) -> int:
+        """The most characters that a component's demos may have."""
+        caps = self.task.max_length
+        default = max(_MOST_DEMO_CHARACTERS, len(self.seed.texts[component]))
+        return caps.get(component, default) if isinstance(caps, Mapping) else default
+
     def reject(self, candidate: Candidate, reason: str) -> None:
         """Record why a candidate was dropped."""
         self._pool.reject(candidate, reason)
@@ -298,9 +306,22 @@ class Search:
         return await self._reflections.draft(revisions[:count], self.iteration) + unasked
 
     def _texts(self, changes: Mapping[str, str | Sequence[Demo]]) -> dict[str, str]:
-        for value in changes.values():
-            self._rollouts.remember_origins(() if isinstance(value, str) else value)
-        return {name: v if isinstance(v, str) else format_demos(v) for name, v in changes.items()}
+        return {
+            name: value if isinstance(value, str) else self._demo_text(name, value)
+            for name, value in changes.items()
+        }
+
+    def _demo_text(self, component: str, demos: Sequence[Demo]) -> str:
+        """The last demos that fit the component, without personal data."""
+        pairs = (self._reflections.mask([demo.input, demo.output]) for demo in demos)
+        masked = [Demo(a, b, demo.origin) for (a, b), demo in zip(pairs, demos, strict=True)]
+        self._rollouts.remember_origins(masked)
+        lines, room = [], self.room_for_demos(component)
+        for line in (format_demos([demo]) for demo in reversed(masked)):
+            if len(line) <= room:
+                lines.append(line)
+                room -= len(line) + 1
+        return "\n".join(reversed(lines))
 
     def _end_if_idle(self) -> None:
         """End any optimizer that goes round in circles, whether or not it calls `next_step`."""

@@ -29,6 +29,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "frozen": (Collection, "a list of names"),
     "guidance": ((str, NoneType), "text"),
     "prompt_builder": ((Callable, NoneType), "a function of a ReflectionRequest"),
+    "allow_personal_data": (bool, "True or False"),
     "group_by": _ROW_KEY,
     "instance_id": _ROW_KEY,
     "seed": (int, "a whole number"),
@@ -66,6 +67,7 @@ class Task:
     max_length: int | Mapping[str, int] | None = None
     guidance: str | None = None
     prompt_builder: PromptBuilder | None = None
+    allow_personal_data: bool = False
 
     score_range: tuple[float, float] | None = None
     group_by: str | Callable[[Any], Hashable] | None = None

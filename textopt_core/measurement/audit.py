@@ -12,7 +12,7 @@ from typing import Any
 from textopt_core.measurement.near_duplicates import words_of
 from textopt_core.measurement.splitting import are_classes, labels_of
 from textopt_core.protocols.audit import Audit, AuditFinding
-from textopt_core.protocols.demos import holds_demos
+from textopt_core.protocols.demos import holds_demos, parse_demos
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plain import Json, Plain, as_text
 from textopt_core.protocols.result import Result
@@ -41,7 +41,7 @@ _ABOUT_ROWS = frozenset(
         "asks about has word phrase",
     )
 )
-_COPIED_WORDS = 6
+_FEWEST_QUOTED_WORDS, _COPIED_WORDS = 3, 6
 _FEWEST_NARROW_RULES = 3
 
 
@@ -102,7 +102,38 @@ def audit_texts(
             ]
     tokens, seed_tokens = _tokens(texts), None if seed is None else _tokens(seed)
     cost = None if price is None else (tokens - (seed_tokens or 0)) * price.input / 1e6
-    return Audit(findings, tokens, seed_tokens, cost)
+    return Audit(findings, tokens, seed_tokens, cost, _quoted_rows(texts, seed or {}, data, reader))
+
+
+def _quoted_rows(
+    texts: Mapping[str, str], seed: Mapping[str, str], data: Sequence[Any], reader: RowReader
+) -> int:
+    """How many rows are new demos, or have their input or a run of its words in a new text."""
+    demos, shown, written = 0, [], []
+    for name, text in texts.items():
+        known = set(seed.get(name, "").split("\n"))
+        new = "\n".join(line for line in text.split("\n") if line not in known)
+        if holds_demos(text):
+            demos = max(demos, len(parse_demos(new)))
+            shown += [value for demo in parse_demos(new) for value in _values(demo.input)]
+        else:
+            written.append(new)
+    words = words_of("\n".join(written))
+    sizes = range(_FEWEST_QUOTED_WORDS, _COPIED_WORDS + 1)
+    runs = {run for size in sizes for run in _runs(words, size)}
+    runs -= {run for size in sizes for run in _runs(words_of("\n".join(shown)), size)}
+    quoting: dict[tuple[str, ...], set[str]] = defaultdict(set)
+    for datum in data if runs else ():
+        given = " ".join(_values(Plain()(reader.input(datum))))
+        own = words_of(given)
+        for run in runs.intersection(_runs(own, min(len(own), _COPIED_WORDS))):
+            quoting[run].add(given)
+    # Words that several rows have are a common phrase.
+    return demos + len(set().union(*(rows for rows in quoting.values() if len(rows) == 1)))
+
+
+def _runs(words: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
+    return zip(*(words[start:] for start in range(size)), strict=False)
 
 
 class _Corpus:

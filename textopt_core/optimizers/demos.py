@@ -154,7 +154,10 @@ def new_demos(
     found: DemoSet = {}
     for name, demos in harvested_set(search, outcomes, len(outcomes), min_score).items():
         for demo in demos:
-            if all(demo.input != each.input for each in blocks[name] + found.get(name, [])):
+            known = blocks[name] + found.get(name, [])
+            # A demo's text may differ from its row's, where personal data was replaced.
+            is_known = demo.origin in map(search.origin_of, blocks[name])
+            if not is_known and all(demo.input != each.input for each in known):
                 found.setdefault(name, []).append(demo)
     return found
 

@@ -38,12 +38,14 @@ class Audit(Report):
         tokens: The length of all components, at four bytes a token.
         seed_tokens: The same for the seed, if there is one.
         added_cost_usd: What a call costs more than with the seed, where that is known.
+        quoted_rows: How many rows the new demos and instructions quote.
     """
 
     findings: list[AuditFinding]
     tokens: int
     seed_tokens: int | None = None
     added_cost_usd: float | None = None
+    quoted_rows: int | None = None
 
     @property
     def ok(self) -> bool:
@@ -56,6 +58,8 @@ class Audit(Report):
         cost = self.added_cost_usd
         dollars = f", {1000 * cost:+.4f} dollars a thousand calls" if cost else ""
         yield "Length", f"about {before}{self.tokens:,} tokens{dollars}"
+        if rows := self.quoted_rows:
+            yield "Quotes", f"{rows:,} {'row' if rows == 1 else 'rows'} of your data"
         yield from (("Audit", str(finding)) for finding in self.findings)
 
     def _lines(self) -> Iterator[str]:

@@ -10,8 +10,6 @@ from textopt_core.optimizers.racing.history import History
 from textopt_core.protocols.demos import Demo, format_demos
 from textopt_core.protocols.records import Outcome, Row
 
-# Every later call pays for the demos. This is about 1,500 tokens for each component.
-_MOST_CHARACTERS = 6_000
 _MOST_DEMOS, _MOST_A_CLASS = 48, 4
 _MOST_HARVESTED = 12
 
@@ -44,7 +42,8 @@ def revised(search: Search, history: History) -> demos.DemoSet:
     for name, own in demos.blocks_of(search, history.leader).items():
         fixes = (demos.labelled_demo(search, name, each.row, each) for each in failures)
         new = list(filter(None, fixes)) or harvested.get(name, [])
-        if new := [demo for demo in new if demo not in own][:_MOST_HARVESTED]:
+        origins = set(map(search.origin_of, own))
+        if new := [demo for demo in new if demo.origin not in origins][:_MOST_HARVESTED]:
             found[name] = new + own
     return _fitted(search, found)
 
@@ -53,8 +52,7 @@ def _fitted(search: Search, found: demos.DemoSet) -> demos.DemoSet:
     """Of each component's demos, the first that fit, in random order."""
     fitted: demos.DemoSet = {}
     for name, candidates in found.items():
-        cap = search.task.max_length
-        room = cap.get(name, _MOST_CHARACTERS) if isinstance(cap, Mapping) else _MOST_CHARACTERS
+        room = search.room_for_demos(name)
         kept: list[Demo] = []
         for demo in candidates:
             if (size := len(format_demos([demo])) + 1) <= room and len(kept) < _MOST_DEMOS:
