@@ -105,6 +105,13 @@ def test_new_rules_like_those_of_the_seed_are_additions():
     assert rewrite.text() == f"{seed}\nSend parcel tickets to shipping."
 
 
+def test_added_text_may_be_cut_but_is_not_lost_to_a_mark_of_omission():
+    text = "\n".join([RULE, *(f"Rule {n} of a search." for n in range(4))])
+    assert Rewrite(text, RULE, RULE).text() == RULE
+    addition = "A long new rule that makes up much of the reply."
+    assert Rewrite(text, f"{RULE}\n(as before)\n{addition}", RULE).text() == f"{text}\n{addition}"
+
+
 def test_other_line_breaks_add_no_copy_of_the_text():
     seed = "Route the ticket to the queue\nthat fits it best. Be brief\nand polite."
     assert Rewrite(seed, " ".join(seed.split()) + "\nNew.", seed).text() == f"{seed}\nNew."

@@ -33,34 +33,36 @@ class Change(NamedTuple):
 class Rewrite:
     """A reply, compared with the text that it revises.
 
-    A reply that drops most of that text is partial, and is taken to add to it. In any reply, each
-    passage of the seed that is dropped or reworded is a `Change`, which applies only on request.
+    Each passage of the seed that it drops or rewords is a `Change`, which applies only on request.
+    If it also drops most of the text, it is partial, and is taken to add to that text. Where it
+    marks an omission, the omitted text stays.
     """
 
     def __init__(self, current: str, reply: str, seed: str) -> None:
-        self._reply, self._parts = reply, list[str | Change]()
+        self._reply, self._parts, self.changes = reply, list[str | Change](), list[Change]()
         old, new = passages(current), passages(reply)
         old_words, new_words = list(map(wording, old)), list(map(wording, new))
         missing = Counter(old_words) - Counter(new_words)
-        self.is_partial = 2 * len(reply.strip()) < len(current.strip()) and missing.total() > 1
-        protected = set(map(wording, passages(seed)))
-        if not protected & missing.keys() and not (seed and self.is_partial):
-            self.changes: list[Change] = []
+        protected = missing.keys() & map(wording, passages(seed))
+        marks = set(filter(_ELISION.fullmatch, set(new_words).difference(old_words)))
+        is_short = 2 * len(reply.strip()) < len(current.strip()) and missing.total() > 1
+        self.is_partial = is_short and bool(protected or marks)
+        if not protected and not (missing and marks):
             return
-        known = " ".join(old_words)
+        # Old text with other line breaks, or a mark of an omission, is no addition.
+        known = f" {' '.join(old_words)} "
+        rewrapped = {words for words in new_words if " " in words and f" {words} " in known}
+        not_new = marks | rewrapped.difference(old_words)
         blocks = []
         matcher = SequenceMatcher(None, old_words, new_words, autojunk=False)
         for tag, a, b, c, d in matcher.get_opcodes():
+            is_omitted = self.is_partial or (b - a > 1 and not marks.isdisjoint(new_words[c:d]))
             gone = []
             for passage, words in zip(old[a:b], old_words[a:b], strict=True):
                 if tag != "equal" and missing[words]:
                     missing[words] -= 1
-                    if self.is_partial or words in protected:
-                        gone.append(passage)
-            added = new[c:d]
-            if gone:
-                added = [each for each in added if not _stands_for_old_text(each, known, old_words)]
-            blocks.append((gone, added))
+                    gone += [passage] * (is_omitted or words in protected)
+            blocks.append((gone, [p for p in new[c:d] if not gone or wording(p) not in not_new]))
         self._parts = self._with_changes(blocks, protected, set(old_words))
         found = (part for part in self._parts if isinstance(part, Change))
         self.changes = [c for c in dict.fromkeys(found) if _letters(c.old) != _letters(c.new)]
@@ -165,13 +167,6 @@ def _find(lines: list[str], text: str, start: int, *, whole: bool) -> int | None
         if text == lines[number].strip() if whole else text in lines[number]:
             return number
     return None
-
-
-def _stands_for_old_text(passage: str, known: str, old: Collection[str]) -> bool:
-    """Whether a new passage only marks an omission, or is old text with other line breaks."""
-    words = wording(passage)
-    is_rewrapped = " " in words and f" {words} " in f" {known} "
-    return words not in old and (is_rewrapped or bool(_ELISION.fullmatch(words)))
 
 
 def _letters(passage: str) -> str:

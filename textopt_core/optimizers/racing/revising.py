@@ -61,8 +61,8 @@ class Reviser:
     ) -> list[tuple[str, Candidate]]:
         """Children that each change one component, with its name."""
         search, history, leader = self._search, self._history, self._history.leader
-        groups = demos.by_label(search, history.rows[:MOST_ROWS_READ])
-        examples = demos.rows_in_turn(search, groups, MOST_ROWS_READ) if self.is_wide else []
+        groups = demos.by_label(search, history.rows[:MOST_ROWS_READ] if self.is_wide else ())
+        examples = demos.rows_in_turn(search, groups, MOST_ROWS_READ)
         runs = failures + history.passes(FOCUS // 2 if examples else len(failures) // 2)
         names = [
             name
