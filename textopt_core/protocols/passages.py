@@ -36,7 +36,7 @@ def joined(parts: list[str]) -> str:
     """The passages as one text. One that would run on from the passage before starts a new line."""
     text = []
     for before, part in zip(["", *parts], parts, strict=False):
-        runs_on = "\n" not in lead(part) and len(passages(before + part)) < 2
+        runs_on = "\n" not in lead(part) and len(passages(f"x{wording(before)}{part}")) < 2
         text.append(f"\n{part.lstrip()}" if runs_on else part)
     return "".join(text).strip()
 
