@@ -8,9 +8,8 @@ import random
 from statistics import fmean
 
 import textopt_core as textopt
-from textopt_core.engine.held_out import gain_over
+from textopt_core.engine.figures import Figures
 from textopt_core.engine.scale import Scale
-from textopt_core.engine.task import Task
 
 SIZES = (20, 30, 50, 100, 200)
 
@@ -59,8 +58,6 @@ SCENARIOS = {
     "continuous, +0.1": continuous(0.1, 0.1),
     "continuous, no gain, rare collapses": continuous(0.55 / 0.95 - 0.55, 0.02, 0.05),
 }
-_ADAPTER = textopt.FunctionAdapter(lambda candidate, row: row, lambda row, output: 0)
-_TASK = Task(seed_candidate={"text": ""}, adapter=_ADAPTER, training_set=(), max_metric_calls=1)
 
 
 def simulate(scenario, size, runs):
@@ -70,12 +67,12 @@ def simulate(scenario, size, runs):
     """
     (draw, truth), rng = SCENARIOS[scenario], random.Random(f"{scenario} {size}")
     rows = [textopt.Row(str(number), "test", None) for number in range(size)]
-    gains = []
+    gains, groups = [], {row.id: row.id for row in rows}
     for _ in range(runs):
         pairs = [tuple(textopt.Outcome(row, "scored", s) for s in draw(rng)) for row in rows]
         scale = Scale(None)
         scale.see(outcome for pair in pairs for outcome in pair)
-        gains.append(gain_over(pairs, scale, _TASK))
+        gains.append(Figures(list(zip(*pairs, strict=True)), scale).gain(1, groups))
     return fmean(g.low <= truth <= g.high for g in gains), fmean(g.significant for g in gains)
 
 

@@ -71,6 +71,7 @@ from .protocols.records import Candidate as Candidate, Outcome as Outcome, Row a
 from .protocols.result import (
     CandidateRecord as CandidateRecord,
     Gain as Gain,
+    RejectedWinner as RejectedWinner,
     Result as Result,
     RunWarning as RunWarning,
 )

@@ -65,7 +65,7 @@ def test_failing_does_not_raise_the_score_that_ranks(task):
         return {"billing": "billing"}[row["expected"]]
 
     evaluation = evaluate(task, system=fragile)
-    assert (evaluation["candidate"].score, evaluation.test_score) == (1, 0.25)
+    assert (evaluation["candidate"].score, evaluation.test_score) == (0.25, 0.25)
     assert "the system raised on 48" in str(evaluation)
 
 

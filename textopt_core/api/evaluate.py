@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 from textopt_core.api.blocking import entry_points
 from textopt_core.engine.diagnosis import coverage
+from textopt_core.engine.figures import Figures, Groups, lower_bound
 from textopt_core.engine.halt import Halt
-from textopt_core.engine.held_out import gain_over, plausible_range
 from textopt_core.engine.measuring import (
     Measured,
     Measuring,
@@ -20,10 +20,8 @@ from textopt_core.engine.measuring import (
     measuring_task,
 )
 from textopt_core.engine.rollouts import Trial
-from textopt_core.engine.scale import mean_score
 from textopt_core.engine.splits import checked_rows, distinct, groups_of
 from textopt_core.measurement.classes import ClassScores, class_scores
-from textopt_core.measurement.intervals import paired_gain
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.errors import SetupError, require_at_least
 from textopt_core.protocols.records import Candidate, Outcome
@@ -41,9 +39,13 @@ class CandidateScores:
 
     Attributes:
         texts: The candidate.
-        score: The mean over the rollouts that have a score.
+        score: Its mean, over the same rows as the other candidates. A failed row counts as the
+            lowest score.
         interval: Its 95% interval.
-        ranking_score: The mean with each rollout that it broke counted as the lowest score.
+        ranking_score: Its mean over all rows that the provider did not lose. One without a score
+            counts as the lowest.
+        lower_bound: The same with the lost rows too, which is what a build should be gated on. None
+            if a row has no score and the scale has no known lowest score.
         gain: Its paired lead over the first candidate. None for the first.
         objectives: The mean of each objective.
         classes: Precision, recall and F1 by class. Empty unless the outputs are labels.
@@ -54,6 +56,7 @@ class CandidateScores:
     score: float | None
     interval: tuple[float, float] | None
     ranking_score: float | None
+    lower_bound: float | None
     gain: Gain | None
     objectives: dict[str, float]
     classes: dict[str, ClassScores]
@@ -72,9 +75,9 @@ class Evaluation(Measured):
     Attributes:
         candidates: Each one's scores, by name. A list's are named "#0", "#1" and so on, a single
             one is "candidate", and a result's are "seed" and "winner".
-        rows: How many distinct rows all the candidates were run on. Fewer, if it was cut short.
+        rows: How many distinct rows the scores cover.
         repeats: How many samples of each row were asked for.
-        warnings: Which means leave out rows.
+        warnings: Which candidates have rows without a score.
     """
 
     candidates: dict[str, CandidateScores]
@@ -135,7 +138,7 @@ async def _evaluate(
     task = measuring_task(adapter, list(named.values()), options)
     entrants = as_candidates(task, named)
     data = distinct(checked_rows(task, rows, "validation", "rows"))
-    groups_of(task, data)  # a wrong group_by shows before any spend
+    groups = groups_of(task, data)
     # Row by row, so that what a stop leaves is whole pairs.
     trials = [
         Trial(candidate, row, repeat)
@@ -151,16 +154,15 @@ async def _evaluate(
 
     async def job(measuring: Measuring) -> Evaluation:
         sweeps = shared_sweeps(await measuring.run(trials, "evaluation"), entrants)
-        first = next(iter(entrants))
-        scores = {
-            name: _scores(measuring, each, sweeps[name], None if name == first else sweeps[first])
-            for name, each in entrants.items()
-        }
+        figures = Figures(list(sweeps.values()), measuring.scale)
         return Evaluation(
-            candidates=scores,
-            rows=len({outcome.row for outcome in sweeps[first]}),
+            candidates={
+                name: _scores(measuring, each, sweeps[name], figures, index, groups)
+                for index, (name, each) in enumerate(entrants.items())
+            },
+            rows=len({outcome.row for sweep in figures.counted for outcome in sweep}),
             repeats=repeats,
-            warnings=[w for name in sweeps for w in coverage(sweeps[name], name, "mean")],
+            warnings=[w for name in sweeps for w in coverage(sweeps[name], name, "evaluated")],
             **measuring.bill(),
         )
 
@@ -200,42 +202,29 @@ def _scores(
     measuring: Measuring,
     candidate: Candidate,
     outcomes: list[Outcome],
-    baseline: list[Outcome] | None,
+    figures: Figures[Outcome],
+    index: int,
+    groups: Groups,
 ) -> CandidateScores:
-    scale, task = measuring.scale, measuring.task
-    gain = gain_over(zip(baseline, outcomes, strict=True), scale, task) if baseline else None
+    scale, reader = measuring.scale, measuring.task.adapter.reader
+    gain = figures.gain(index, groups) if index else None
     if gain is not None and candidate.id == 0:  # the first candidate under another name
         gain = Gain(0.0, 0.0, 0.0, gain.rows)
-    objectives, outputs = defaultdict(list), defaultdict(list)
-    for outcome in outcomes:
-        for name, value in outcome.objectives.items():
-            objectives[name].append(value)
-        if outcome.status != "lost":
-            outputs[outcome.row].append(outcome.output)
-    answers = [(whole(task.adapter.reader.expected(row.datum)), outputs[row]) for row in outputs]
-    floor, _ = plausible_range(scale, task)
-    ranked = [floor if o.score is None else o.score for o in outcomes if o.status != "lost"]
+    outputs = defaultdict(list)
+    for outcome in figures.counted[index]:
+        outputs[outcome.row].append(outcome.output)
+    ranked = [outcome for outcome in outcomes if outcome.status != "lost"]
     return CandidateScores(
         texts=candidate.texts,
-        score=mean_score(outcomes),
-        interval=_interval(measuring, outcomes),
-        ranking_score=fmean(ranked) if ranked else None,
+        score=figures.scores[index],
+        interval=figures.interval(index, groups),
+        ranking_score=scale.figure(ranked) if ranked else None,
+        lower_bound=lower_bound(outcomes, scale),
         gain=gain,
-        objectives={name: fmean(values) for name, values in objectives.items()},
-        classes=class_scores(answers),
+        objectives=figures.objectives(index),
+        classes=class_scores([(whole(reader.expected(r.datum)), outputs[r]) for r in outputs]),
         outcomes=outcomes,
     )
-
-
-def _interval(measuring: Measuring, outcomes: list[Outcome]) -> tuple[float, float] | None:
-    """A gain over the middle of the scale, so one imagined row joins at each end of it."""
-    scale, scored = measuring.scale, [(o.row, o.score) for o in outcomes if o.score is not None]
-    if not scored:
-        return None
-    low, high = plausible_range(scale, measuring.task)
-    middle, groups = (low + high) / 2, groups_of(measuring.task, [row for row, _ in scored])
-    gain = paired_gain([score - middle for _, score in scored], high - middle, groups)
-    return max(low, middle + gain.low), min(high, middle + gain.high)
 
 
 def _class_table(scores: CandidateScores) -> Iterator[str]:

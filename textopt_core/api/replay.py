@@ -142,11 +142,13 @@ class _Replay:
 
     def _tests(self) -> Iterator[events.CandidateTested]:
         result = self._result
-        records = [result.candidates[id] for id in sorted({0, result.best_id})]
+        scores = result.test_scores()
+        records = [result.candidates[id] for id in scores]
         sweeps = [self._sweep(record, "test") for record in records]
         for record, (_, outcomes) in zip(records, sweeps, strict=True):
             shared = [o for o in outcomes if all(o.row.id in places for places, _ in sweeps)]
-            yield events.CandidateTested(record, shared, record.id == result.best_id)
+            is_winner = record.id == result.best_id
+            yield events.CandidateTested(record, shared, is_winner, scores[record.id])
 
     def _sweep(self, record: CandidateRecord, split: str) -> tuple[dict[str, int], list[Outcome]]:
         """The place of each of its rollouts on a split, by row, and its outcome on every row."""

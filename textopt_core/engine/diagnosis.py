@@ -45,9 +45,9 @@ def diagnose(search: Search, pool: Pool) -> Iterator[RunWarning]:
 
 
 def coverage(marks: Sequence[Marked], who: str, split: str) -> Iterator[RunWarning]:
-    """Say which rows a mean leaves out."""
+    """Say which rows have no score of their own, and how a figure counts them."""
     words = {
-        "failed": "the system raised on {}",
+        "failed": "the system raised on {}, which count as the lowest score",
         "unscored": "the metric gave no score on {}",
         "lost": "the provider could not be reached for {}",
     }
@@ -55,8 +55,8 @@ def coverage(marks: Sequence[Marked], who: str, split: str) -> Iterator[RunWarni
     if gaps := [text.format(counts[status]) for status, text in words.items() if counts[status]]:
         yield RunWarning(
             "unmeasured_rows",
-            f"The {who}'s {split} score covers {counts['scored']} of {len(marks)} rows: "
-            f"{', '.join(gaps)}.",
+            f"The {who} was scored on {counts['scored']} of {len(marks)} {split} rows: "
+            f"{'; '.join(gaps)}.",
         )
 
 

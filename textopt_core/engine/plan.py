@@ -9,7 +9,7 @@ from typing import Any
 
 from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.pricing import Pricing
-from textopt_core.engine.splits import Splits, groups_of, make_splits, read_rows, restore_splits
+from textopt_core.engine.splits import Splits, make_splits, read_rows, restore_splits
 from textopt_core.engine.task import Task
 from textopt_core.protocols.adapter import Component
 from textopt_core.protocols.calling import name_of
@@ -43,7 +43,6 @@ def make_plan(task: Task, stored: Mapping[str, Json]) -> Plan:
         splits = restore_splits(task, given, stored["splits"])
     else:
         splits = make_splits(task, given)
-    groups_of(task, splits.test)  # a test row that has no group shows before any spend
     editable = {name: each for name, each in components.items() if not each.frozen}
     if not editable:
         raise SetupError("Every component is frozen, so there is nothing to optimize.")

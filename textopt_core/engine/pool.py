@@ -8,9 +8,10 @@ from types import MappingProxyType
 from typing import Any
 from weakref import WeakValueDictionary
 
+from textopt_core.engine.figures import Figures
 from textopt_core.engine.plan import Plan
 from textopt_core.engine.reporting import Reporting
-from textopt_core.engine.scale import Mark, Scale, mean_score
+from textopt_core.engine.scale import Mark, Scale
 from textopt_core.engine.sharing import SharedTexts
 from textopt_core.protocols.events import CandidateRejected, CandidateValidated, LeaderChanged
 from textopt_core.protocols.plain import digest
@@ -84,13 +85,17 @@ class Pool:
             candidate,
             status="validated",
             reason=None,
-            score=mean_score(outcomes),
+            score=self.beside_seed(candidate).scores[1],
             scores=tuple(None if o.score is None else float(o.score) for o in outcomes),
             failed=sum(outcome.status == "failed" for outcome in outcomes),
         )
         self._reporting.send(CandidateValidated(record, outcomes))
         if candidate is self.seed or (not self.optimizer_picks and self.beats_leader(candidate)):
             self.lead(candidate)
+
+    def beside_seed(self, candidate: Candidate) -> Figures[Mark]:
+        """The validation figures of the seed and of a candidate."""
+        return Figures([self.sweeps.get(id, ()) for id in (0, candidate.id)], self._scale)
 
     def beats_leader(self, candidate: Candidate) -> bool:
         return self._scale.beats(self.sweeps[candidate.id], self.sweeps[self.leader.id])

@@ -14,7 +14,7 @@ from textopt_core.engine.diagnosis import diagnose
 from textopt_core.engine.earlier_winners import keep_winner, recall_winners
 from textopt_core.engine.folder import named_folder
 from textopt_core.engine.halt import Halt, SearchStopped
-from textopt_core.engine.held_out import HeldOut, score_held_out
+from textopt_core.engine.held_out import HeldOut, read_test, run_test
 from textopt_core.engine.journal import Totals, read_facts
 from textopt_core.engine.opening import measure_cost, start_on_the_seed
 from textopt_core.engine.plan import describe, make_plan
@@ -157,14 +157,21 @@ class _Run:
         finally:
             await search.close()
             recall_winners(self._wiring, self._pool, search)
-        may_test = self._halt.cause is None or self._accounts.replaying
-        if self._plan.splits.test and search.marks(search.seed) and may_test:
-            self._held_out = await score_held_out(
-                self._plan.splits.test, self._pool, search.scale, self._rollouts, search.iteration
-            )
+        if self._plan.splits.test and search.marks(search.seed):
+            await self._test()
         self._dispatcher.close(keep_losses=self._halt.cause is None)
         cause = self._halt.cause
         self._stop_reason = cause.reason if isinstance(cause, SearchStopped) else reason
+
+    async def _test(self) -> None:
+        splits, pool, rollouts = self._plan.splits, self._pool, self._rollouts
+        warnings = []
+        if self._halt.cause is None or self._accounts.replaying:
+            warnings = await run_test(splits, pool, rollouts, self._search.iteration)
+        elif len(rollouts.stored(pool.leader, splits.test)) < len(splits.test):
+            return  # otherwise an earlier invocation tested this leader, and that test stands
+        self._held_out = read_test(splits, pool, self._search.scale, rollouts)
+        self._held_out.warnings[:0] = warnings
 
     async def _run_optimizer(self) -> str:
         search, optimizer = self._search, self._plan.optimizer
@@ -257,14 +264,17 @@ class _Run:
         pool, splits, held_out = self._pool, self._plan.splits, self._held_out
         diagnosis = () if self._stop_reason == "unfinished" else diagnose(self._search, pool)
         warnings = [*splits.warnings, *diagnosis, *self._search.warnings]
+        fitted = pool.beside_seed(pool.leader)
         return Result(
             best_candidate=dict(pool.leader.texts),
             best_id=pool.leader.id,
-            best_score=pool.records[pool.leader.id].score,
-            seed_score=pool.records[0].score,
+            best_score=fitted.scores[1],
+            seed_score=fitted.scores[0],
+            fitted_rows=len(fitted.counted[0]),
             test_score=held_out.score,
             test_seed_score=held_out.seed_score,
             test_gain=held_out.gain,
+            rejected_winner=held_out.rejected,
             stop_reason=self._stop_reason,
             warnings=warnings + held_out.warnings,
             candidates=list(pool.records),

@@ -27,17 +27,24 @@ Marked: TypeAlias = Mark | Outcome
 _UNDER_THE_FLOOR = {"lost": 0.0, "unscored": 0.001, "failed": 0.002}
 
 
+def is_missing(mark: Marked) -> bool:
+    """Whether nothing is known of how the system did. A row on which it failed is not missing."""
+    return mark.status in ("unscored", "lost")
+
+
 class Scale:
     """The lowest and highest score: as declared, or else as seen so far."""
 
     def __init__(self, declared: tuple[float, float] | None) -> None:
         self.low, self.high = declared or (math.inf, -math.inf)
+        self._is_declared = declared is not None
         self._first_two: set[float] = set()
-        self._has_failures = False
+        self._has_failures = self._has_gaps = False
 
     def see(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
             self._has_failures |= outcome.status == "failed"
+            self._has_gaps |= outcome.score is None
             if len(self._first_two) < 2 and outcome.score is not None:
                 self._first_two.add(outcome.score)
             if isinstance(outcome.score, bool):
@@ -61,29 +68,64 @@ class Scale:
     def span(self) -> float:
         return 1.0 if self.is_flat else self.high - self.low
 
+    @property
+    def floor(self) -> float:
+        """What a row without a score counts as: the declared lowest score, or else at most zero."""
+        return self.low if self._is_declared else min(self.low, 0.0)
+
+    @property
+    def has_known_floor(self) -> bool:
+        """An undeclared scale with negative scores may go lower than any score seen."""
+        return self._is_declared or self.low >= 0
+
+    @property
+    def plausible_range(self) -> tuple[float, float]:
+        """The scores that an unseen row could get.
+
+        A rare collapse is often in none of the rows seen. So an undeclared range reaches towards
+        zero, by up to its own width.
+        """
+        if self.is_flat:
+            return self.floor, max(self.high, 1.0)
+        if self._is_declared:
+            return self.low, self.high
+        low = self.floor if self._has_gaps else max(self.floor, self.low - self.span)
+        return low, min(max(self.high, 0.0), self.high + self.span)
+
     def is_perfect(self, mark: Marked) -> bool:
         return mark.score is not None and not self.is_flat and mark.score >= self.high
 
+    def value(self, mark: Marked) -> float:
+        """What a row adds to a figure."""
+        return self.floor if mark.score is None else mark.score
+
+    def figure(self, marks: Sequence[Marked]) -> float:
+        """The figure over exactly these rows. `Figures` decides which rows count."""
+        return math.fsum(map(self.value, marks)) / len(marks)
+
     def worth(self, mark: Marked) -> float:
-        """A number to rank by, such that failing on a row never beats being scored on it."""
+        """The value to rank by, such that failing on a row never ties with being scored on it."""
         if mark.score is not None:
             return mark.score
-        return self.low - _UNDER_THE_FLOOR[mark.status] * self.span
+        return self.floor - _UNDER_THE_FLOOR[mark.status] * self.span
 
     def mean_worth(self, marks: Sequence[Marked]) -> float:
         return math.fsum(map(self.worth, marks)) / len(marks)
 
     def differences(self, challenger: Iterable[Marked], holder: Iterable[Marked]) -> list[float]:
-        """How much better the challenger did on each row where the holder's call got through."""
-        pairs = zip(challenger, holder, strict=True)
-        return [self.worth(new) - self.worth(old) for new, old in pairs if old.status != "lost"]
+        """How much better the challenger did on each row where the holder's score is not missing.
+
+        This is the worst case of `Figures`, so a challenger wins here if it shows a gain there.
+        """
+        return [
+            0.0 if new.score is None and old.score is None else self.worth(new) - self.worth(old)
+            for new, old in zip(challenger, holder, strict=True)
+            if not is_missing(old)
+        ]
+
+    def is_lead(self, differences: Iterable[float]) -> bool:
+        """Whether the differences are above zero in sum, by more than rounding."""
+        return math.fsum(differences) > 1e-9 * self.span
 
     def beats(self, challenger: Iterable[Marked], holder: Iterable[Marked]) -> bool:
-        """Whether the challenger did better in sum, by more than rounding."""
-        return math.fsum(self.differences(challenger, holder)) > 1e-9 * self.span
-
-
-def mean_score(marks: Iterable[Marked]) -> float | None:
-    """The plain mean over the rows that have a score."""
-    scores = [mark.score for mark in marks if mark.score is not None]
-    return math.fsum(scores) / len(scores) if scores else None
+        return self.is_lead(self.differences(challenger, holder))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,19 +23,24 @@ LEAST_HELD_OUT = 10
 
 @dataclass
 class Splits:
-    """The rows of a run, and what the user should know about how they were chosen."""
+    """The rows of a run, and what the user should know about how they were chosen.
+
+    `test_groups` numbers the group of each test row, by its id, as found among all the rows.
+    """
 
     training: list[Row]
     validation: list[Row]
     test: list[Row]
     warnings: list[RunWarning] = field(default_factory=list)
+    test_groups: dict[str, int] = field(default_factory=dict)
 
     def by_name(self) -> dict[Split, list[Row]]:
         return {"training": self.training, "validation": self.validation, "test": self.test}
 
     def to_json(self) -> Json:
         ids = {name: [row.id for row in rows] for name, rows in self.by_name().items()}
-        return ids | {"warnings": [vars(warning) for warning in self.warnings]}
+        warnings = [vars(warning) for warning in self.warnings]
+        return ids | {"warnings": warnings, "test_groups": self.test_groups}
 
 
 def read_rows(task: Task) -> Splits:
@@ -80,6 +85,7 @@ def restore_splits(task: Task, given: Splits, stored: Json) -> Splits:
         _as(validation, "validation"),
         given.test or _as([rows[id] for id in stored["test"] if id in rows], "test"),
         [RunWarning(**warning) for warning in stored["warnings"]],
+        stored.get("test_groups", {}),
     )
     splits.test = _without(splits, "test", training + validation)
     if given.test and [row.id for row in splits.test] != stored["test"]:
@@ -87,6 +93,10 @@ def restore_splits(task: Task, given: Splits, stored: Json) -> Splits:
         own = splits.validation if given.validation else []  # else they are training rows
         searched = splits.training if given.validation else distinct(training + validation)
         _report_near_duplicates(task, Splits(searched, own, splits.test, splits.warnings))
+    if any(row.id not in splits.test_groups for row in splits.test):
+        splits.test_groups = groups_of(
+            task, distinct(given.training + given.validation + given.test)
+        )
     return splits
 
 
@@ -108,10 +118,9 @@ def checked_rows(task: Task, data: Any, split: Split, name: str) -> list[Row]:
     return rows
 
 
-def groups_of(task: Task, rows: Sequence[Row]) -> list[Hashable]:
-    """What makes rows one sample: the user's `group_by`, or else being the same row."""
-    group_of = field_or_function(task.group_by)
-    return [group_of(row.datum) if group_of else row.id for row in rows]
+def groups_of(task: Task, rows: list[Row]) -> dict[str, int]:
+    """The number of each row's group, by its id: by `group_by`, or else by near-duplicate text."""
+    return _numbered(rows, _grouping(task, rows), range(len(rows)))
 
 
 def distinct(rows: list[Row]) -> list[Row]:
@@ -139,12 +148,19 @@ def _grouping(task: Task, rows: list[Row]) -> Grouping:
     return Grouping.of([row.datum for row in rows], task.adapter.reader, task.group_by)
 
 
+def _numbered(rows: list[Row], grouping: Grouping, wanted: Sequence[int]) -> dict[str, int]:
+    numbers = {grouping.groups[index]: index for index in wanted}
+    return {rows[index].id: numbers[grouping.groups[index]] for index in wanted}
+
+
 def _report_near_duplicates(task: Task, splits: Splits) -> None:
     if not splits.validation and not splits.test:
         return
     rows = splits.training + splits.validation + splits.test
     places = consecutive(splits.by_name().values())
-    if leaked := len(_grouping(task, rows).leaks(places)):
+    grouping = _grouping(task, rows)
+    splits.test_groups = _numbered(rows, grouping, places[-1])
+    if leaked := len(grouping.leaks(places)):
         message = (
             f"{leaked} held-out row(s) have a near-duplicate, or a row of their group, in a less "
             "held-out split, so scores may overstate what new rows will get. "
@@ -177,6 +193,7 @@ def _hold_out(task: Task, splits: Splits) -> None:
         notes.insert(0, f"{repeats} exact repeat(s) were removed.")
     splits.training, splits.validation = training, _as(validation, "validation")
     splits.test = splits.test or _as(test, "test")
+    splits.test_groups |= _numbered(rows, grouping, dealt[0])
     message = (
         f"The rows were split by group into {len(training)} for training, {len(validation)} for "
         f"validation and {len(test) or 'none'} for the test."

@@ -89,11 +89,15 @@ class LeaderChanged:
 
 @dataclass(frozen=True)
 class CandidateTested:
-    """The winner, or the seed as its baseline, was scored on the test set."""
+    """The winner, or the seed as its baseline, was scored on the test set.
+
+    `score` is its figure, as the result gives it.
+    """
 
     record: CandidateRecord
     outcomes: Sequence[Outcome]
     is_winner: bool
+    score: float | None = None
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,26 @@ class Gain(float):
         return f"{self:+.3f} (95% interval {self.low:+.3f} to {self.high:+.3f})"
 
 
+def gain_json(gain: Gain | None) -> Json:
+    """A gain as plain data, which are the arguments of `Gain`."""
+    return None if gain is None else {"value": gain.value, **vars(gain)}
+
+
+@dataclass(frozen=True)
+class RejectedWinner:
+    """The search's choice, which the test rows showed to be worse than the seed.
+
+    Attributes:
+        id: Its place in `Result.candidates`.
+        test_score: Its figure on the test rows, to set beside `Result.test_seed_score`.
+        test_gain: Its lead over the seed there. The whole interval is under zero.
+    """
+
+    id: int
+    test_score: float | None
+    test_gain: Gain
+
+
 @dataclass(frozen=True)
 class RunWarning:
     """A reason to read the run's numbers as less than they seem. `code` is stable."""
@@ -94,7 +114,7 @@ class CandidateRecord:
         iteration: The step of the search in which it was made.
         status: "validated" if it was scored on the validation set, "rejected" if it was dropped
             for `reason`, else "proposed".
-        score: Its mean over the measured validation rows.
+        score: Its figure on the validation rows, when set beside the seed.
         scores: Its score on each validation row; None where there is none.
         failed: On how many validation rows the system raised.
         details: Whatever else the optimizer recorded.
@@ -123,13 +143,16 @@ class Result(Report):
     """The outcome of a run. Print it for a summary with the diff.
 
     Attributes:
-        best_candidate: The winning texts; the seed's, if nothing beat it.
+        best_candidate: The winning texts; the seed's, if nothing beat it or the test rows showed
+            the search's choice to be worse.
         best_id: The winner's place in `candidates`.
-        best_score: Its mean over the measured validation rows. Fitted: the search selected on it.
-        seed_score: The same for the seed.
-        test_score: The winner's mean over the measured test rows, which no search saw.
-        test_seed_score: The same for the seed.
+        best_score: Its mean on the validation rows. Fitted: the search selected on it.
+        seed_score: The seed's, over the same rows.
+        fitted_rows: How many rows those two cover. None if a stored run does not say.
+        test_score: The winner's mean on the test rows, which no search saw.
+        test_seed_score: The seed's, over the same rows.
         test_gain: The paired difference between the two, with its interval. The number to report.
+        rejected_winner: The search's choice, if the seed came back in its place.
         metric_calls: Rollouts of the search, over all resumes.
         test_metric_calls: Rollouts on the test set.
         reflection_calls: Calls of the reflection model.
@@ -166,6 +189,8 @@ class Result(Report):
     split_sizes: dict[str, int]
     optimizer: str
     details: dict[str, Json]
+    fitted_rows: int | None = None
+    rejected_winner: RejectedWinner | None = None
     audit: Audit | None = None
     held_out_inputs: dict[str, list[str]] = field(default_factory=dict)
     run_dir: Path | None = field(compare=False)
@@ -180,6 +205,12 @@ class Result(Report):
     def seed_candidate(self) -> dict[str, str]:
         """The texts that the search started from."""
         return self.candidates[0].texts
+
+    def test_scores(self) -> dict[int, float | None]:
+        """The test figure of the seed and of the search's choice, by candidate id."""
+        rejected = self.rejected_winner
+        chosen = {rejected.id: rejected.test_score} if rejected else {self.best_id: self.test_score}
+        return {0: self.test_seed_score} | chosen
 
     def diff(self) -> str:
         """What changed from the seed to the winner, line by line."""
@@ -199,10 +230,12 @@ class Result(Report):
     def to_json(self) -> Json:
         """The result as plain data, without its location."""
         data = {each.name: getattr(self, each.name) for each in fields(Result)}
-        gain = self.test_gain
+        rejected = self.rejected_winner
         del data["run_dir"]
         return data | {
-            "test_gain": None if gain is None else {"value": gain.value, **vars(gain)},
+            "test_gain": gain_json(self.test_gain),
+            "rejected_winner": rejected
+            and vars(rejected) | {"test_gain": gain_json(rejected.test_gain)},
             "audit": self.audit and asdict(self.audit),
             "usage": vars(self.usage),
             "test_usage": vars(self.test_usage),
@@ -213,9 +246,11 @@ class Result(Report):
     @classmethod
     def from_json(cls, data: Json, run_dir: Path | None = None) -> Self:
         """The inverse of `to_json`."""
-        gain = data["test_gain"]
+        gain, rejected = data["test_gain"], data.get("rejected_winner")
         typed = {
             "test_gain": None if gain is None else Gain(**gain),
+            "rejected_winner": rejected
+            and RejectedWinner(**rejected | {"test_gain": Gain(**rejected["test_gain"])}),
             "audit": data["audit"] and Audit.from_json(data["audit"]),
             "usage": Usage(**data["usage"]),
             "test_usage": Usage(**data["test_usage"]),

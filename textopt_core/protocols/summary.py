@@ -84,9 +84,12 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
                 yield "Your text", f'{name!r} no longer says: "{passage}"'
     if result.test_gain is not None:
         scores = _change(result, number(result.test_seed_score), number(result.test_score))
+        if rejected := result.rejected_winner:
+            scores += f" for the seed and {number(rejected.test_score)} for #{rejected.id}"
         yield "Held out", f"{scores} on {result.test_gain.rows} test rows"
-    scores = _change(result, _covered(seed), _covered(best))
-    yield "Fitted", f"{scores} on {result.split_sizes['validation']} validation rows"
+    scores = _change(result, _covered(result.seed_score, seed), _covered(result.best_score, best))
+    rows = result.fitted_rows or result.split_sizes["validation"]
+    yield "Fitted", f"{scores} on {rows} validation rows"
     yield "Spent", _spend(result)
     yield "Stopped", stopped(result.stop_reason)
     if result.run_dir:
@@ -102,13 +105,18 @@ def stopped(reason: str) -> str:
 def verdict(result: Result) -> str:
     """The summary's first line, which claims no more than the test rows show."""
     gain = result.test_gain
+    if rejected := result.rejected_winner:
+        return (
+            f"The new texts are worse than the seed on held-out rows: {rejected.test_gain!r}. "
+            "The seed comes back unchanged."
+        )
     if result.best_id == 0:
         return "Nothing beat the seed, so it comes back unchanged."
     if gain is None:
         return "New texts were found. Their score is fitted: without test rows no gain is claimed."
     if gain.significant:
         return f"Held-out gain: {gain!r}."
-    if gain.high < 0:
+    if gain.high < 0:  # only in a run that an earlier release stored
         return f"The new texts are worse than the seed on held-out rows: {gain!r}."
     return f"No gain is shown on held-out rows: {gain!r} could be noise."
 
@@ -117,12 +125,12 @@ def _change(result: Result, before: str, after: str) -> str:
     return f"{before} -> {after}" if result.best_id else before
 
 
-def _covered(record: CandidateRecord) -> str:
-    measured = sum(score is not None for score in record.scores)
+def _covered(score: float | None, record: CandidateRecord) -> str:
+    measured = sum(each is not None for each in record.scores)
     if measured == len(record.scores):
-        return number(record.score)
+        return number(score)
     failed = f", {record.failed} failed" if record.failed else ""
-    return f"{number(record.score)} ({measured} measured{failed})"
+    return f"{number(score)} ({measured} measured{failed})"
 
 
 def _spend(result: Result) -> str:

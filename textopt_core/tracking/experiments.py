@@ -9,13 +9,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from textopt_core.engine.recording import RowForm
-from textopt_core.engine.scale import mean_score
 from textopt_core.engine.secrets import Redactor
 from textopt_core.protocols.datasets import Source
-from textopt_core.protocols.events import RolloutFinished, RunStarted
+from textopt_core.protocols.events import (
+    CandidateTested,
+    CandidateValidated,
+    RolloutFinished,
+    RunStarted,
+)
 from textopt_core.protocols.plain import Json, digest
 from textopt_core.protocols.records import Outcome, Row, Split
-from textopt_core.protocols.result import CandidateRecord, Result
+from textopt_core.protocols.result import CandidateRecord, Result, gain_json
 
 SCORE = "score"
 
@@ -123,7 +127,8 @@ class RunView:
         self._start, self._prefix, self._redactor = start, prefix, redactor
         self._forms: dict[str, RowForm] = {}
 
-    def experiment(self, record: CandidateRecord, outcomes: Sequence[Outcome]) -> Experiment:
+    def experiment(self, event: CandidateValidated | CandidateTested) -> Experiment:
+        record, outcomes = event.record, event.outcomes
         split = outcomes[0].row.split
         copies: Counter[str] = Counter()
         entries = []
@@ -137,7 +142,7 @@ class RunView:
                 )
         metadata: dict[str, Json] = self._about(record) | {
             "split": split,
-            "score": mean_score(outcomes),
+            "score": event.score if isinstance(event, CandidateTested) else record.score,
             "rows": len(outcomes),
             "measured_rows": sum(outcome.score is not None for outcome in outcomes),
             "results_digest": digest(sorted((e.key, e.scores, e.outcome.output) for e in entries)),
@@ -155,7 +160,7 @@ class RunView:
         late: dict[str, Json] = {"winner": id == result.best_id, "warnings": warnings}
         if experiment.split == "test":
             late["seed_score"] = result.test_seed_score
-            late["gain"] = result.to_json()["test_gain"]
+            late["gain"] = gain_json(result.test_gain)
         experiment.metadata |= self._about(result.candidates[id]) | self._redactor.clean_json(late)
 
     def rollout(self, event: RolloutFinished) -> Entry:

@@ -90,7 +90,7 @@ class Upload:
                 if is_due or len(self._log.waiting) >= BATCH:
                     self._send_unless_resting([self._log])
             case events.CandidateValidated() | events.CandidateTested() if self._outcomes(event):
-                experiment = self._view.experiment(event.record, event.outcomes)
+                experiment = self._view.experiment(event)
                 self._jobs.append(_Job(list(experiment.entries), experiment))
                 self._send_unless_resting(self._jobs)
             case events.RunFinished():

@@ -11,6 +11,7 @@ from textopt_cli.commands.outcomes import check_free, evaluated
 from textopt_cli.console import Console, Exit, Outcome
 from textopt_cli.task.job import Job
 from textopt_core import Evaluation
+from textopt_core.api.evaluate import CandidateScores
 from textopt_core.protocols.summary import fact, number
 
 
@@ -31,19 +32,31 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         **job.running(),
     )
     outcome = evaluated(evaluation, console)
-    # Rows that the prompt broke count against it, so failing more never passes a check.
-    score = outcome.data["score"] = list(evaluation.candidates.values())[-1].ranking_score
+    scores = list(evaluation.candidates.values())[-1]
+    outcome.data["score"] = scores.lower_bound  # a script may gate on it too
     if outcome.exit is not Exit.OK:
         return outcome
     if options.out:
         _write_rollouts(evaluation, options.out)
         outcome.text += "\n" + fact("Rollouts", options.out)
-    if (least := options.fail_under) is not None:
-        passed = outcome.data["passed"] = score is not None and score >= least
-        verdict = f"Passed: {number(score)} is not" if passed else f"Failed: {number(score)} is"
-        outcome.text += f"\n{verdict} under {least:g}."
-        outcome.exit = Exit.OK if passed else Exit.CHECK_FAILED
+    if options.fail_under is not None:
+        outcome.exit, verdict = _gate(scores, options.fail_under)
+        outcome.data["passed"] = outcome.exit is Exit.OK
+        outcome.text += f"\n{verdict}"
     return outcome
+
+
+def _gate(scores: CandidateScores, least: float) -> tuple[Exit, str]:
+    """It passes only if it would whatever the rows without a score had got."""
+    bound, gaps = scores.lower_bound, sum(each.score is None for each in scores.outcomes)
+    if bound is None:
+        return Exit.CHECK_FAILED, f"Failed: {gaps} rollout(s) have no score, which could be any."
+    note = f", with {gaps} rollout(s) that have no score counted as the lowest" if gaps else ""
+    if bound >= least:
+        return Exit.OK, f"Passed: {number(bound)} is not under {least:g}{note}."
+    is_outage = scores.ranking_score is not None and scores.ranking_score >= least
+    word, code = ("Unfinished", Exit.UNFINISHED) if is_outage else ("Failed", Exit.CHECK_FAILED)
+    return code, f"{word}: {number(bound)} is under {least:g}{note}."
 
 
 def _write_rollouts(evaluation: Evaluation, path: Path) -> None:

@@ -15,6 +15,7 @@ from textopt_cli.wording import in_flags
 from textopt_core import Evaluation, Harvest, Result, SetupError
 from textopt_core.engine.folder import JOURNAL, claim_folder
 from textopt_core.engine.measuring import Measured
+from textopt_core.protocols.result import gain_json
 from textopt_core.protocols.summary import fact
 
 Warned = TypeVar("Warned", Evaluation, Harvest, Result)
@@ -103,7 +104,8 @@ def evaluated(evaluation: Evaluation, console: Console) -> Outcome:
             "score": each.score,
             "interval": each.interval,
             "ranking_score": each.ranking_score,
-            "gain": None if each.gain is None else {"value": each.gain.value, **vars(each.gain)},
+            "lower_bound": each.lower_bound,
+            "gain": gain_json(each.gain),
             "objectives": each.objectives,
             "macro_f1": each.macro_f1,
         }

@@ -74,7 +74,7 @@ def chart(run: StoredRun, totals: Totals) -> Chart | None:
     if not validated:
         return None
     validated.sort(key=lambda point: point.spend)
-    held_out = {0: result.test_seed_score, result.best_id: result.test_score}
+    held_out = result.test_scores()
     tested = [Point(id, end, score) for id, score in held_out.items() if score is not None]
     scores = [point.score for point in validated + tested]
     best = list(accumulate((point.score for point in validated), max))

@@ -10,9 +10,8 @@ from itertools import combinations, pairwise, permutations
 from statistics import fmean, variance
 
 from textopt_core.api.preflight.report import Finding, Graded, Preflight
-from textopt_core.engine.held_out import paired_differences, plausible_range
+from textopt_core.engine.figures import Figures
 from textopt_core.engine.measuring import Measuring
-from textopt_core.engine.scale import Scale, mean_score
 from textopt_core.engine.splits import Splits, groups_of
 from textopt_core.measurement.intervals import mostly_wins, smallest_gain
 from textopt_core.measurement.judge import Judge
@@ -78,19 +77,23 @@ class _Checks:
         self._readings, self._scale, self._task = readings, measuring.scale, measuring.task
         self._is_declared = bool(self._task.score_range or self._task.adapter.score_range)
         self.seed_scores = [float(o.score) for o in readings.samples if o.score is not None]
-        self.means = {name: mean_score(sweep) for name, sweep in readings.sweeps.items()}
+        figures = Figures(list(readings.sweeps.values()), self._scale)
+        self.means = dict(zip(readings.sweeps, figures.scores, strict=True))
         known = [mean for mean in self.means.values() if mean is not None]
         self.span = max(known) - min(known) if known else None
         self.noise = _noise_between_repeats(readings.samples)
         self.agreement, self.disagreements = _agreement(readings.graded)
         pass_fail = {*self.seed_scores} <= {self._scale.low, self._scale.high}
-        low, high = plausible_range(self._scale, self._task)
+        low, high = self._scale.plausible_range
+        splits = readings.splits
+        groups = {
+            "validation": groups_of(self._task, splits.validation),
+            "test": splits.test_groups,
+        }
         self.smallest: dict[str, float | None] = {
-            name: smallest_gain(
-                len(set(groups_of(self._task, rows))), high - low, self.noise or 0, pass_fail
-            )
-            for name, rows in readings.splits.by_name().items()
-            if rows and name != "training" and self.seed_scores
+            name: smallest_gain(len(set(each.values())), high - low, self.noise or 0, pass_fail)
+            for name, each in groups.items()
+            if each and self.seed_scores
         }
 
     def findings(self) -> list[Finding]:
@@ -107,7 +110,7 @@ class _Checks:
 
     def _lead(self, name: str, over: str) -> list[float]:
         sweeps = self._readings.sweeps
-        return _differences(zip(sweeps[over], sweeps[name], strict=True), self._scale)
+        return Figures([sweeps[over], sweeps[name]], self._scale).differences(1)
 
     def _controls_differ(self) -> bool:
         return any(mostly_wins(self._lead(*pair)) for pair in permutations(self.means, 2))
@@ -143,8 +146,9 @@ class _Checks:
             )
 
     def _length(self) -> Iterator[Finding]:
+        outputs = [[pair[side] for pair in self._readings.padded] for side in (0, 1)]
         pays = {
-            "an output with filler added": _differences(self._readings.padded, self._scale),
+            "an output with filler added": Figures(outputs, self._scale).differences(1),
             "a prompt that asks for filler": self._lead(PADDED, SEED),
         }
         if found := [what for what, lead in pays.items() if mostly_wins(lead)]:
@@ -242,10 +246,6 @@ def _judges(metric: object) -> Iterator[Judge]:
         yield score
     for member in getattr(score, "members", ()):
         yield from _judges(member)
-
-
-def _differences(pairs: Iterable[tuple[Outcome, Outcome]], scale: Scale) -> list[float]:
-    return [difference for _, difference in paired_differences(pairs, scale)]
 
 
 def _noise_between_repeats(samples: Iterable[Outcome]) -> float | None:
