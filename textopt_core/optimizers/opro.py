@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from textopt_core.engine.figures import figure
 from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.prompting import MAX_EVIDENCE, fenced, frame
 from textopt_core.engine.reflections import Revision
-from textopt_core.engine.scale import Mark, mean_score
+from textopt_core.engine.scale import Mark
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.examples import examples_section
 from textopt_core.optimizers.settings import fitted, require_values
@@ -134,7 +135,11 @@ class _Climb:
         self._marks |= scored
         for candidate, marks in scored.items():
             self._trajectory.append(
-                {"candidate": candidate.id, "round": search.iteration, "score": mean_score(marks)}
+                {
+                    "candidate": candidate.id,
+                    "round": search.iteration,
+                    "score": figure(marks, search.scale),
+                }
             )
             if search.scale.beats(marks, self._marks[self._incumbent]):
                 self._incumbent = candidate

@@ -6,8 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from textopt_core.engine.figures import figure
 from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.scale import Mark, mean_score
+from textopt_core.engine.scale import Mark
 from textopt_core.engine.search import Search
 from textopt_core.optimizers.mipro.menus import TIPS, Menus
 from textopt_core.optimizers.mipro.surrogate import Surrogate
@@ -177,7 +178,7 @@ class _Trials:
             "trial": search.iteration,
             "candidate": candidate.id,
             "choices": choices,
-            "score": mean_score(outcomes),
+            "score": figure(outcomes, search.scale),
             "swept": False,
         }
         self._observations.append(self._latest[candidate])
