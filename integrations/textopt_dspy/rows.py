@@ -9,6 +9,7 @@ from typing import Any
 import dspy
 
 from textopt_core import SetupError
+from textopt_core.protocols.copying import copied
 from textopt_core.protocols.rows import RowReader, fields_of
 
 
@@ -43,7 +44,7 @@ class ExampleReader(RowReader):
         return labels or None
 
     def input(self, datum: Any) -> dict[str, Any]:
-        given = self.to_input(datum) if self.to_input else datum
+        given = self.to_input(copied(datum)) if self.to_input else datum
         if _is_marked(given):
             given = given.inputs()
         elif isinstance(given, dspy.Example) and given is datum and self.field not in given:

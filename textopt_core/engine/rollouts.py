@@ -12,6 +12,7 @@ from textopt_core.engine.plan import Plan
 from textopt_core.engine.remote import Remote
 from textopt_core.engine.reporting import Reporting
 from textopt_core.engine.stored import TextStore
+from textopt_core.protocols.copying import copied
 from textopt_core.protocols.demos import Demo, format_demos, parse_demos
 from textopt_core.protocols.events import RolloutFinished
 from textopt_core.protocols.plain import Json, digest
@@ -101,8 +102,8 @@ class _RolloutCall(Attempt, Call):
         task, (candidate, row, _) = self._rollouts.task, self._trial
         texts = self._rollouts.texts_for(candidate, row)
         if remote := self._rollouts.remote:
-            return await remote.roll_out(self, self.kind, texts, row.datum)
-        return await self.roll_out(task.adapter, texts, row.datum, task.rollout_timeout)
+            return await remote.roll_out(self, self.kind, texts, copied(row.datum))
+        return await self.roll_out(task.adapter, texts, copied(row.datum), task.rollout_timeout)
 
     def committed(self, body: Json) -> None:
         if (reporting := self._rollouts.reporting).is_heard:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from textopt_core.protocols.copying import copied
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plain import Json, Plain, digest
 
@@ -33,7 +34,7 @@ class RowReader:
 
     def input(self, datum: Any) -> Any:
         """The row without its reference answer."""
-        given = self.to_input(datum) if self.to_input else datum
+        given = self.to_input(copied(datum)) if self.to_input else datum
         fields = fields_of(given)
         if fields is None or (self.to_input and self.field not in fields):
             return given
