@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from textopt_core.protocols.usage import SECRET_SETTING, Model, secrets_in
+from textopt_core.protocols.usage import ENDPOINT_SETTING, SECRET_SETTING, Model, secrets_in
 
 # The endings of the settings that say where and as whom to call.
 _CONNECTION = (
@@ -25,7 +25,7 @@ def described(
 ) -> Model:
     """The model with only those settings that change its answers.
 
-    Credentials and the connection are left out, so they may change between resumes. The
+    Credentials and the connection are left out, and the endpoint is kept apart. The
     credentials among `settings` join `secrets`, which the run redacts.
     """
     behaviour = {
@@ -33,4 +33,8 @@ def described(
         for setting, value in settings.items()
         if not setting.endswith(_CONNECTION) and not SECRET_SETTING.search(setting)
     }
-    return Model(name, provider, behaviour, reports_cost, (*secrets, *secrets_in(settings)))
+    endpoints = (
+        str(v) for setting, v in settings.items() if v and ENDPOINT_SETTING.search(setting)
+    )
+    secrets = (*secrets, *secrets_in(settings))
+    return Model(name, provider, behaviour, reports_cost, secrets, next(endpoints, None))

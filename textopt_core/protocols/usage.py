@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 SECRET_SETTING = re.compile(
     r"((key|secret)(_id)?|token|password|credentials|authorization)$", re.IGNORECASE
 )
+ENDPOINT_SETTING = re.compile(r"(api_base|base_url|api_url|endpoint|endpoint_url)$")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Model:
         settings: What changes its answers. Part of the run's fingerprint.
         reports_cost: Its calls are recorded with `cost_usd`, so it needs no price.
         secrets: Credentials to keep out of everything that the run stores or shows.
+        endpoint: Where it is served. A run folder refuses another, unless `same_system` is set.
     """
 
     name: str
@@ -46,6 +48,7 @@ class Model:
     settings: Mapping[str, Any] = field(default_factory=dict)
     reports_cost: bool = False
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    endpoint: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
