@@ -18,7 +18,8 @@ from textopt_core import (
 )
 from textopt_core.adapters import chat
 from textopt_core.adapters.given_texts import given_texts, require_names
-from textopt_core.protocols.plain import as_text
+from textopt_core.protocols.plain import as_text, digest
+from textopt_core.protocols.rows import whole
 from textopt_core.protocols.templates import FString, MessageTemplate, has_wording
 from textopt_litellm.model import LiteLLMModel
 
@@ -85,6 +86,10 @@ class LiteLLMAdapter(ScoredAdapter):
         ]
         names = chat.numbered(turns[index].role for index in editable)
         self.instructions = dict(zip(editable, names, strict=True))
+        # No candidate holds these, and a run folder compares an adapter's public settings.
+        fixed = ["" if i in editable else each.text for i, each in enumerate(self._templates)]
+        frame = [each | {"content": text} for each, text in zip(self._messages, fixed, strict=True)]
+        self.fixed_messages = digest(whole(frame))
         self.seed_candidate = {n: self._templates[i].text for i, n in self.instructions.items()}
         if self._place is not None:
             self.seed_candidate[chat.DEMOS] = ""
