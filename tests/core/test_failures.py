@@ -96,7 +96,7 @@ def test_a_lost_row_is_unmeasured_and_replays_as_lost(task, tmp_path):
     assert result.seed_score == 2 / 15
     assert result.candidates[0].scores[1] is None
     assert result.extra_attempts == 4 * len(attempts)
-    assert run(task, run_dir=tmp_path) == result
+    assert run(task, run_dir=tmp_path, same_system=True) == result
 
 
 def test_an_outage_ends_the_run_and_leaves_no_hole_in_the_resume(task, tmp_path):
@@ -107,7 +107,8 @@ def test_an_outage_ends_the_run_and_leaves_no_hole_in_the_resume(task, tmp_path)
 
     with pytest.raises(textopt.RunError, match="keeps failing: ConnectionError: down"):
         run(task, run=system, run_dir=tmp_path)
-    assert replace(run(task, run_dir=tmp_path), extra_attempts=0) == run(KeywordTask())
+    resumed = run(task, run_dir=tmp_path, same_system=True)
+    assert replace(resumed, extra_attempts=0) == run(KeywordTask())
 
 
 def test_a_hung_rollout_times_out_and_is_retried(task):

@@ -167,7 +167,7 @@ def test_overlapping_calls_resume_to_the_same_result(tmp_path, fails_at):
 
     with pytest.raises(textopt.RunError):
         branching(task, random.Random(1), run=breaking, run_dir=tmp_path)
-    resumed, _ = branching(task, random.Random(2), run_dir=tmp_path)
+    resumed, _ = branching(task, random.Random(2), run_dir=tmp_path, same_system=True)
     assert replace(resumed, extra_attempts=0) == unbroken
     assert len(task.rollouts) == unbroken.metric_calls + unbroken.test_metric_calls
 

@@ -51,6 +51,7 @@ def test_after_a_kill_the_resume_is_the_unbroken_run(task, tmp_path, at, optimiz
     assert signalled(tmp_path, at, "SIGKILL", optimizer).returncode == -signal.SIGKILL
     assert textopt.load_run(tmp_path).stop_reason == "unfinished"
     options = {"optimizer": getattr(textopt, optimizer)(), "max_metric_calls": 150}
+    options["same_system"] = True  # only the script's system sends the signal
     resumed, unbroken = run(task, run_dir=tmp_path, **options), run(KeywordTask(), **options)
     paid_twice = at + len(task.rollouts) - unbroken.metric_calls - unbroken.test_metric_calls
     assert 1 <= paid_twice == resumed.extra_attempts <= 4

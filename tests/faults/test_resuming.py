@@ -210,7 +210,8 @@ def test_an_outage_that_begins_in_the_last_sweep_leaves_no_hole(task, tmp_path):
 
     with pytest.raises(textopt.RunError, match="keeps failing"):
         run(task, run=system, run_dir=tmp_path, **options)
-    assert replace(run(task, run_dir=tmp_path, **options), extra_attempts=0) == unbroken
+    resumed = run(task, run_dir=tmp_path, same_system=True, **options)
+    assert replace(resumed, extra_attempts=0) == unbroken
 
 
 def test_a_run_of_format_1_opens(tmp_path):

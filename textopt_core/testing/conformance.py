@@ -90,7 +90,7 @@ class OptimizerConformance(ABC):
                 return await t.run(texts, datum)
 
             self._failure(RunError, task, run=breaking, run_dir=folder)
-            resumed = self.run(task, run_dir=folder)
+            resumed = self.run(task, run_dir=folder, same_system=True)
             assert replace(resumed, extra_attempts=0) == unbroken
             assert len(task.rollouts) == unbroken.metric_calls + unbroken.test_metric_calls
             assert len(task.prompts) == unbroken.reflection_calls
