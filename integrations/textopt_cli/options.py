@@ -139,7 +139,8 @@ budget = section(
     option(
         "--run-dir", "FOLDER", "Where the run is kept. Name it again to resume.", type=NEW_FOLDER
     ),
-    option("--task-version", "TEXT", "Change it when your code changes."),
+    option("--task-version", "TEXT", "Change it when files that your code reads change."),
+    option("--same-system", None, "Resume although code or an endpoint changed.", is_flag=True),
 )
 trackers = section(
     "Trackers",

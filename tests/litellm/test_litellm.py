@@ -166,3 +166,17 @@ def test_reasoning_is_removed_before_the_reply_is_parsed(server, connection):
     adapter = LiteLLMAdapter("openai/gpt-4o-mini", MESSAGES, score=textopt.ExactMatch, **settings)
     row = {"text": "my refund", "expected": '{"to":"billing"}'}
     assert try_adapter(adapter, adapter.seed_candidate, row).score.value == 1
+
+
+def test_a_run_folder_notices_a_change_to_a_message_that_is_in_no_candidate(task, server):
+    def evaluate(system, example):
+        turns = {"system": system, "assistant": example, "user": "{text}"}
+        messages = [{"role": role, "content": text} for role, text in turns.items()]
+        settings = {"api_base": server.base_url, "api_key": "none"}
+        adapter = LiteLLMAdapter("gpt-4o-mini", messages, score=task.score, **settings)
+        rows = task.rows(1)
+        return textopt.evaluate(adapter.seed_candidate, adapter=adapter, rows=rows, run_dir="run")
+
+    assert [evaluate(text, "billing").metric_calls for text in ("Route.", "Sort.")] == [1, 2]
+    with pytest.raises(textopt.SetupError, match="fixed_messages"):
+        evaluate("Route.", "bugs")

@@ -70,7 +70,9 @@ def optimize(**options: Any) -> Result:
         group_by: A field or function that names the rows that must share a split.
         instance_id: A field or function that names a row that has no stable JSON form.
         seed: Makes the run repeatable.
-        task_version: Change it when the system's or the metric's code changes.
+        task_version: Change it when the system changes in a way that a run folder cannot see,
+            as when a file that it reads changes.
+        same_system: Reuse the scores in `run_dir` although the code or an endpoint has changed.
         run_dir: Where to store the run; naming one again resumes it. By default a new folder
             under `.textopt/`. None stores nothing.
         reporters: Receive the run's events.

@@ -36,7 +36,7 @@ _OPTIONS = (
     *("max_metric_calls", "max_cost_usd", "max_seconds"),
     *("prices", "concurrency", "requests_per_minute", "tokens_per_minute", "rollout_timeout"),
     *("demo_components", "score_range", "group_by", "instance_id"),
-    *("seed", "task_version", "run_dir", "progress", "executor"),
+    *("seed", "task_version", "same_system", "run_dir", "progress", "executor"),
 )
 
 

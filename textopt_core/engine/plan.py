@@ -7,15 +7,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from textopt_core.engine.journal import Journal
 from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.pricing import Pricing
 from textopt_core.engine.splits import Splits, make_splits, read_rows, restore_splits
+from textopt_core.engine.system_identity import system_identity
 from textopt_core.engine.task import Task
 from textopt_core.protocols.adapter import Component
 from textopt_core.protocols.calling import name_of
 from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plain import Json, Plain, digest
 from textopt_core.protocols.usage import Model, models_of
+
+_CHANGES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,21 @@ def check_same_task(fingerprint: Mapping[str, str], stored: Mapping[str, Json]) 
             f"run_dir holds a run of another task. What changed: {', '.join(changed)}. "
             "Undo that to resume it, or name a new run_dir."
         )
+
+
+def check_same_system(task: Task, journal: Journal) -> None:
+    """Refuse stored scores of other code or another endpoint, and store which system this is."""
+    system = system_identity(task.adapter)
+    before = journal.facts.get("system", system)
+    changed = sorted({name for name, _ in system.items() ^ before.items()})
+    if changed and journal.totals.calls["rollout"] and not task.same_system:
+        more = f" and {len(changed) - _CHANGES_SHOWN} more" * (len(changed) > _CHANGES_SHOWN)
+        raise SetupError(
+            "run_dir holds the scores of another system. What changed: "
+            f"{', '.join(changed[:_CHANGES_SHOWN])}{more}. Name a new run_dir or, if the system "
+            "still answers and is scored as it was, pass same_system=True."
+        )
+    journal.put(system=system)
 
 
 def describe(setting: Any) -> Json:

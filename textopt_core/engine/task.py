@@ -32,6 +32,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "group_by": _ROW_KEY,
     "instance_id": _ROW_KEY,
     "seed": (int, "a whole number"),
+    "same_system": (bool, "True or False"),
     "run_dir": ((str, os.PathLike, bool, NoneType), "a path or None"),
     "reporter_timeout": ((int, float), "a number"),
 }
@@ -73,6 +74,7 @@ class Task:
 
     seed: int = 0
     task_version: str | None = None
+    same_system: bool = False
     run_dir: str | os.PathLike[str] | Literal[True] | None = True
     reporters: Sequence[Reporter | Callable[[Event], None]] = ()
     reporter_timeout: float = 30.0

@@ -12,7 +12,7 @@ from textopt_core.engine.dispatcher import Dispatcher
 from textopt_core.engine.folder import claim_folder
 from textopt_core.engine.halt import Halt
 from textopt_core.engine.journal import Journal
-from textopt_core.engine.plan import Plan, check_same_task
+from textopt_core.engine.plan import Plan, check_same_system, check_same_task
 from textopt_core.engine.progress import Progress
 from textopt_core.engine.recording import Recorder
 from textopt_core.engine.remote import Remote, workers_of
@@ -88,6 +88,8 @@ def wired(plan: Plan, halt: Halt, watched: bool) -> Iterator[Wiring]:
             closing(Journal(folder, attempts)) as journal,
         ):
             check_same_task(plan.fingerprint, journal.facts)
+            if folder:
+                check_same_system(task, journal)
             try:
                 yield Wiring(plan, folder, journal, halt, watched, workers)
             except RunError as error:

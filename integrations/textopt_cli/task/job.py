@@ -58,6 +58,7 @@ class Job:
             "group_by": options.group_by,
             "seed": options.seed,
             "task_version": options.task_version,
+            "same_system": options.same_system,
             "run_dir": options.run_dir or True,
         }
 
