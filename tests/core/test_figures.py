@@ -1,6 +1,8 @@
 """Rows without a score, groups of rows, and winners that the test rejects."""
 
+import asyncio
 import random
+import signal
 
 import pytest
 
@@ -173,3 +175,21 @@ def test_the_interval_uses_the_groups_that_the_split_found(tmp_path):
         for key in (None, "doc")
     )
     assert found.interval == named.interval
+
+
+def test_an_interrupted_resume_does_not_hand_back_a_winner_shown_to_be_worse(monkeypatch):
+    texts, validate = ("0" * 20 + "1" * 20, "1" * 20 + "0" * 20), Given.search
+
+    async def interrupted(self, search):
+        await validate(self, search)
+        await search.evaluate(search.seed, search.training)
+        signal.raise_signal(signal.SIGINT)
+        for repeat in range(1, 100):
+            await asyncio.sleep(0.01)
+            await search.evaluate(search.seed, search.training, repeat=repeat)
+
+    first = optimize(*texts, run_dir="run")
+    monkeypatch.setattr(Given, "search", interrupted)
+    resumed = optimize(*texts, run_dir="run")
+    assert (resumed.stop_reason, resumed.best_id) == ("interrupted", 0)
+    assert resumed.rejected_winner == first.rejected_winner

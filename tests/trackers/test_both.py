@@ -84,6 +84,7 @@ def test_rows_carry_outputs_objectives_and_feedback_and_no_zero_for_the_unmeasur
         *("unknown", "shipping", "because")
     ]
     assert metadata["warnings"] == list(map(str, result.warnings)) != []
+    assert metadata["score"] == result.seed_score == 1 / 14
 
 
 def test_scores_of_any_scale_arrive_exactly(tracker, task):

@@ -230,8 +230,8 @@ def _warnings(
         yield RunWarning("unequal_budgets", message)
     if partial := dict.fromkeys(repr(run.entrant) for run in runs if _has_gaps(run.result)):
         message = (
-            f"Some scores of {', '.join(partial)} leave out rows, which may flatter them. Read the "
-            "warnings of those runs."
+            f"Some rows have no score for {', '.join(partial)}, so the entrants may be ranked on "
+            "different rows. Read the warnings of those runs."
         )
         yield RunWarning("unmeasured_rows", message)
 

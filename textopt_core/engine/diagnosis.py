@@ -47,7 +47,7 @@ def diagnose(search: Search, pool: Pool) -> Iterator[RunWarning]:
 def coverage(marks: Sequence[Marked], who: str, split: str) -> Iterator[RunWarning]:
     """Say which rows have no score of their own, and how a figure counts them."""
     words = {
-        "failed": "the system raised on {}, which count as the lowest score",
+        "failed": "the system raised on {} (counted as the lowest score)",
         "unscored": "the metric gave no score on {}",
         "lost": "the provider could not be reached for {}",
     }
@@ -56,7 +56,7 @@ def coverage(marks: Sequence[Marked], who: str, split: str) -> Iterator[RunWarni
         yield RunWarning(
             "unmeasured_rows",
             f"The {who} was scored on {counts['scored']} of {len(marks)} {split} rows: "
-            f"{'; '.join(gaps)}.",
+            f"{', '.join(gaps)}.",
         )
 
 
