@@ -124,6 +124,12 @@ search = section(
     option("--guidance", "TEXT", "Advice for the model that writes."),
     option("--freeze", "NAME", "A component to leave as it is.", multiple=True),
     option("--max-length", "N", "The most characters of an instruction.", type=int),
+    option(
+        "--allow-personal-data",
+        None,
+        "Let the rows' e-mail addresses, long numbers and keys into the prompt.",
+        is_flag=True,
+    ),
     option("--no-demos", None, "Add no examples to the prompt.", is_flag=True),
 )
 budget = section(

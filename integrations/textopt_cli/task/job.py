@@ -83,6 +83,7 @@ class Job:
                 "guidance": options.guidance,
                 "frozen": options.freeze,
                 "max_length": options.max_length,
+                "allow_personal_data": options.allow_personal_data,
                 "demo_components": [] if options.no_demos else None,
             }
         )

@@ -1,0 +1,57 @@
+"""The real duel's harness, on a scripted server."""
+
+import csv
+import importlib
+import json
+from pathlib import Path
+
+import pytest
+
+from textopt_core.testing import ChatServer, KeywordTask
+
+
+@pytest.fixture
+def load(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    return lambda name: importlib.import_module(f"bench.real.{name}")
+
+
+def model(request):
+    (_, first), *rest = request.turns
+    if rest:
+        return KeywordTask.answer(first, {}, rest[-1][1])
+    return f"```\n{first.split('```')[1].strip()}\nSend parcel tickets to shipping.\n```"
+
+
+def test_entrants_are_scored_and_priced_and_a_rerun_is_free(load, tmp_path):
+    (folder := tmp_path / "tickets").mkdir()
+    (folder / "prompt.txt").write_text("Route the ticket.")
+    for name, rows in (("train", KeywordTask.rows(360)), ("test", KeywordTask.rows(300, 360))):
+        with open(folder / f"{name}.csv", "w", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *(row.values() for row in rows)])
+    main = load("__main__")
+    with ChatServer(model) as server:
+        for entrant in ("seed", "gepa_tuned", "textopt", "textopt"):
+            before = len(server.requests)
+            options = (
+                f"{entrant} --tasks {folder} --data . --out {tmp_path} --budget 130 --test-rows 40 "
+                f"--model openai/m --api-base {server.base_url} "
+                f"--reflect openai/r --reflect-api-base {server.base_url}"
+            )
+            main.main(main.parse(options.split()))
+        assert len(server.requests) == before
+    seed, gepa, ours, _ = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
+    assert ours["score"] == gepa["score"] > seed["score"]
+    assert ours["spend"]["rollouts"] <= 130 and ours["spend"]["reflections"] == 1
+    assert ours["spend"]["dollars"] > 0 and ours["spend"]["seconds"] > 10 + 60 / 16
+    table = load("table")
+    assert f"{ours['score']:.3f} (" in table.scores(table.read(tmp_path / "results.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("output", "score"),
+    [("K: Card stolen!", 1), ("K: Card stolen", 0.75), ("K: Card issue!", 0.75), ("Stolen", 0)],
+)
+def test_the_house_rules(load, output, score):
+    assert load("tasks").house_rules({"intent": "lost_or_stolen_card"}, output)[0] == score
