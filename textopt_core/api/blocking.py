@@ -8,10 +8,10 @@ import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from textopt_core.engine.halt import Halt
+from textopt_core.protocols.calling import DaemonThreads
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def run_blocking(
     except IndexError:
         loop = asyncio.new_event_loop()
     # Frameworks run sync steps on the default executor, whose few threads would cap concurrency.
-    threads = ThreadPoolExecutor(1024, "textopt-loop")
+    threads = DaemonThreads()
     loop.set_default_executor(threads)
     task = loop.create_task(coroutine)
     done = threading.Event()
@@ -44,7 +44,7 @@ def run_blocking(
         except BaseException:  # the caller reads it from the task
             pass
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+            threads.shutdown(wait=False)
             _idle_loops.append(loop)
             done.set()
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from textopt_core.engine.halt import SearchStopped
 from textopt_core.engine.journal import Journal, Kind, Totals
@@ -19,7 +20,10 @@ from textopt_core.protocols.events import Budget, Spend
 _MARGIN = 1.25
 _UNLIMITED = 10**12
 SHARE_FOR_TEST = 1 / 3
+# A call that is about to finish at the deadline has been paid for.
+_GRACE_SECONDS = 1.0
 
+T = TypeVar("T")
 Reading: TypeAlias = tuple[int, str]
 
 
@@ -39,6 +43,7 @@ class Accounts:
         self._counted: set[str] = set()
         self._charged: set[str] = set()
         self._recent_cost = 0.0
+        self._has_hung = False
         self._path = 0  # a checksum of the calls asked for, which differs once a resume branches
 
     @property
@@ -99,6 +104,25 @@ class Accounts:
             pace = self._journal.facts.get("seconds_a_rollout", 0)
             if self.seconds_left <= rollouts * pace:
                 raise SearchStopped("max_seconds")
+        if self._has_hung:
+            raise SearchStopped("max_seconds")
+
+    def dollars_left(self, kind: Kind) -> float:
+        return self._dollars_left(self._journal.totals, kind)
+
+    async def in_time(self, kind: Kind, call: Awaitable[T]) -> T:
+        """Cancel a call that outlasts `max_seconds`. A call of the test has that long to itself."""
+        if not (cap := self._budget.max_seconds) or cap == math.inf:
+            return await call
+        limit = asyncio.timeout((cap if kind == "test" else self.seconds_left) + _GRACE_SECONDS)
+        try:
+            async with limit:
+                return await call
+        except Exception:
+            if not limit.expired():
+                raise
+        self._has_hung |= kind == "test"
+        raise SearchStopped("max_seconds")
 
     def note_sweep(self, before: Spend, rows: int) -> None:
         """Learn the pace from a sweep, if most of it was really run."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from textopt_core.adapters.untraced import untraced
-from textopt_core.engine.failures import Fault, classify
+from textopt_core.engine.failures import Fault, diagnose
+from textopt_core.engine.traffic import outages_raised, raise_outage
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.plain import Json, Plain
@@ -16,13 +18,23 @@ from textopt_core.protocols.records import Split, Step
 from textopt_core.protocols.score import Score, as_score
 
 
+class TimeLimitExceeded(Exception):
+    """A rollout ran past `rollout_timeout`, which fails its row."""
+
+
 class Attempt(ABC):
-    """Runs an adapter on one row. It is also the context that the adapter sees."""
+    """Runs an adapter on one row. It is also the context that the adapter sees.
+
+    Attributes:
+        error: What the system or the metric raised, if that left the row without a score.
+    """
 
     iteration: int
     phase: str
     split: Split
     candidate_id: int
+    error: Exception | None = None
+    _limit: asyncio.Timeout | None = None
 
     @abstractmethod
     def blame(self, error: Exception) -> str:
@@ -38,28 +50,49 @@ class Attempt(ABC):
         return {f"textopt_{name}": getattr(self, name) for name in names}
 
     async def grade(self, metric: Callable[..., Awaitable[Any]], *args: Any) -> Score:
+        raise_outage()  # what the system answered in place of its model is not graded
         while True:
             try:
-                return as_score(await metric(*args))
+                with outages_raised():
+                    return as_score(await metric(*args))
             except Exception as error:
-                fault = classify(error)
+                fault = diagnose(error).fault
                 if fault is Fault.SYSTEM:
+                    self.error = error
                     return Score(None, f"The metric raised {self.blame(error)}")
                 if fault is Fault.FATAL:
                     raise
-                await self.retry_metric(error)
+                with self._clock_stopped():
+                    await self.retry_metric(error)
 
     async def roll_out(
         self, adapter: Adapter, texts: Mapping[str, str], datum: Any, timeout: float | None
     ) -> Json:
-        with untraced():
-            if timeout is None:
-                return _body(await adapter.rollout(texts, datum, self), texts)
-            async with asyncio.timeout(timeout):
-                return _body(await adapter.rollout(texts, datum, self), texts)
+        with untraced(), outages_raised():
+            try:
+                async with asyncio.timeout(timeout) as self._limit:
+                    return _body(await adapter.rollout(texts, datum, self), texts)
+            except TimeoutError:
+                if self._limit and self._limit.expired():
+                    message = f"The rollout ran past its time limit of {timeout:g} seconds."
+                    raise TimeLimitExceeded(message) from None
+                raise
 
     def failure(self, error: Exception) -> Json:
+        self.error = error
         return {"status": "failed", "feedback": f"The system raised {self.blame(error)}"}
+
+    @contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        """A wait for the metric's provider does not count towards the row's time limit."""
+        if not self._limit or (deadline := self._limit.when()) is None or self._limit.expired():
+            yield
+            return
+        now = asyncio.get_running_loop().time
+        left = deadline - now()
+        self._limit.reschedule(None)
+        yield
+        self._limit.reschedule(now() + left)
 
 
 def _body(rollout: Rollout, texts: Mapping[str, str]) -> Json:

@@ -11,15 +11,18 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from textopt_core.engine.attempt import Attempt
-from textopt_core.engine.failures import Fault, classify, retry_after
+from textopt_core.engine.connections import POOLS, Pools
+from textopt_core.engine.failures import Diagnosis, Fault, diagnose
 from textopt_core.engine.plan import system_fingerprint
-from textopt_core.engine.secrets import Redactor
+from textopt_core.engine.secrets import Redactor, occurs_in
 from textopt_core.engine.task import Task
+from textopt_core.engine.traffic import observe_http_clients
 from textopt_core.protocols.adapter import Adapter
-from textopt_core.protocols.calling import THREADS, as_async, thread_pool
+from textopt_core.protocols.calling import THREADS, DaemonThreads, as_async
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.records import Split
 from textopt_core.protocols.usage import METER, ModelCall
@@ -48,9 +51,8 @@ class Abandon(NamedTuple):
 class Trouble(NamedTuple):
     """What the driver needs of an exception."""
 
-    fault: Fault
+    diagnosis: Diagnosis
     text: str
-    retry_after: float | None
     frames: str
 
 
@@ -70,11 +72,12 @@ class AdapterHost:
 
     def __init__(self, task: Task) -> None:
         self._seed, self._parts = task.seed_candidate, _identity(task.adapter)
-        self._concurrency, self._timeout = task.concurrency, task.rollout_timeout
+        self._timeout = task.rollout_timeout
         self._running: dict[int, tuple[_HostedAttempt, asyncio.Task[None]]] = {}
 
     async def start(self, factory: Callable[[], Any]) -> str | None:
-        self._threads = thread_pool(self._concurrency)
+        self._threads, self._pools = DaemonThreads(), Pools()
+        observe_http_clients()
         try:
             adapter = await as_async(factory)()
             if not isinstance(adapter, Adapter):
@@ -101,10 +104,12 @@ class AdapterHost:
         return report
 
     async def aclose(self) -> None:
+        await self._pools.aclose()
         await self._adapter.aclose()
 
     async def _run(self, attempt: _HostedAttempt) -> None:
         THREADS.set(self._threads)
+        POOLS.set(self._pools)
         await attempt.run(self._adapter, self._timeout)
 
 
@@ -124,10 +129,11 @@ class _HostedAttempt(Attempt):
             try:
                 body = await self.roll_out(adapter, self._job.texts, self._job.datum, timeout)
             except Exception as error:
-                if _fault(error) is not Fault.SYSTEM:
+                if _diagnosis(error).fault is not Fault.SYSTEM:
                     raise
                 body = self.failure(error)
-            self._report.body = self._redactor.clean(json.dumps(body))
+            is_given = partial(occurs_in, values=(self._job.texts, self._job.datum))
+            self._report.body = self._redactor.clean(json.dumps(body), keep=is_given)
         except BaseException as error:  # even SystemExit is the driver's to act on
             self._report.error = self._trouble(error)
         self._has_news.set()
@@ -162,7 +168,7 @@ class _HostedAttempt(Attempt):
             for frame, line in traceback.walk_tb(error.__traceback__)
         ]
         text = self._redactor.error(error)
-        return Trouble(_fault(error), text, retry_after(error), "\n".join(frames))
+        return Trouble(_diagnosis(error), text, "\n".join(frames))
 
 
 def _identity(adapter: Adapter) -> dict[str, str]:
@@ -171,6 +177,6 @@ def _identity(adapter: Adapter) -> dict[str, str]:
     return system_fingerprint(bare)
 
 
-def _fault(error: BaseException) -> Fault:
+def _diagnosis(error: BaseException) -> Diagnosis:
     ends_any_run = isinstance(error, RunError) or not isinstance(error, Exception)
-    return Fault.FATAL if ends_any_run else classify(error)
+    return Diagnosis(Fault.FATAL) if ends_any_run else diagnose(error)

@@ -7,7 +7,7 @@ import os
 import shutil
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from textopt_core.engine.folder import JOURNAL, AttemptCounter
 from textopt_core.engine.pricing import FREE, Charge
+from textopt_core.engine.secrets import MARKER
 from textopt_core.protocols.errors import RunError, SetupError
 from textopt_core.protocols.plain import Json
 from textopt_core.protocols.records import Row
@@ -98,7 +99,7 @@ class Totals:
         self.pay(kind, charge)
 
     def pay(self, kind: Kind, charge: Charge) -> None:
-        if charge.model_calls:
+        if any(charge):
             self.charges[kind] = self.charges[kind].plus(charge)
             self.picodollars += charge.picodollars
 
@@ -111,6 +112,7 @@ class Journal:
 
     def __init__(self, folder: Path | None, attempts: AttemptCounter) -> None:
         self.attempts = attempts
+        self._unmask: Callable[[str], str] = str
         path = folder / JOURNAL if folder else ""
         self._path = path or "in the temporary folder"
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -146,7 +148,15 @@ class Journal:
         body, *charge = self._execute(
             f"SELECT body, {_CHARGE} FROM calls WHERE id = ?", (id,)
         ).fetchone()
-        return json.loads(body), Charge(*charge)
+        return json.loads(self._unmask(body)), Charge(*charge)
+
+    def unmask_with(self, unmask: Callable[[str], str]) -> None:
+        """Restore the secrets in what `find` gives. Results with unknown secrets are made again."""
+        self._unmask = unmask
+        query = "SELECT key, body FROM calls WHERE key IS NOT NULL AND instr(body, ?)"
+        masked = self._execute(query, (MARKER,)).fetchall()
+        if unknown := [key for key, body in masked if MARKER in unmask(body)]:
+            self.void(unknown)
 
     def commit(self, kind: Kind, key: str | None, body: str | None, charge: Charge) -> int:
         """Store a call, or with no key a mere attempt, and return the id of its record."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,25 +43,45 @@ class Meter(list[ModelCall]):
 
     Attributes:
         record: The attempt's place in the journal.
+        charged: What its calls cost when it was last read.
     """
 
     record = 0
-    _read: int | None = None
+    charged: Charge | None = None
 
     def __init__(self, late: deque[Meter]) -> None:
         self._late = late
 
     def append(self, call: ModelCall) -> None:
         super().append(call)
-        if self._read is not None:
+        if self.charged is not None:
             self._late.append(self)
 
-    def read(self) -> list[ModelCall]:
-        """The calls since the last reading."""
-        self._read = self._read or 0
-        calls = self[self._read :]
-        self._read += len(calls)
-        return calls
+    def read(self, pricing: Pricing) -> Charge:
+        """What has been added to the charge since the last reading."""
+        before = self.charged = self.charged or FREE
+        self.charged = pricing.charge(_each_once(self[:]))
+        return self.charged if before is FREE else Charge(*map(int.__sub__, self.charged, before))
+
+
+def _each_once(calls: Sequence[ModelCall]) -> Iterator[ModelCall]:
+    """Merge each recorded call with an observed one that has its tokens, its model or no usage."""
+    observed = [call for call in calls if call.observed]
+    for call in calls:
+        if call.observed:
+            continue
+        name, tokens = call.model.rpartition("/")[2], (call.input_tokens, call.output_tokens)
+        same = [o for o in observed if (o.input_tokens, o.output_tokens) == tokens] or [
+            o for o in observed if name in (o.model.rpartition("/")[2], o.answered_by)
+        ]
+        if same := same or [o for o in observed if not (o.input_tokens or o.output_tokens)]:
+            observed.remove(seen := same[0])
+            if seen.input_tokens or seen.output_tokens:
+                cost = call.cost_usd if seen.cost_usd is None else seen.cost_usd
+                provider = seen.provider or call.provider
+                call = seen._replace(model=call.model, provider=provider, cost_usd=cost)
+        yield call
+    yield from observed
 
 
 class Pricing:
@@ -106,7 +127,8 @@ class Pricing:
         )
 
     def _dollars(self, call: ModelCall) -> float | None:
-        price = self._prices.get(call.model) or self._prices.get(call.model.partition("/")[2])
+        names = call.model, call.model.partition("/")[2], call.answered_by or call.model
+        price = next((self._prices[name] for name in names if name in self._prices), None)
         counted = call.input_tokens or call.output_tokens
         if price is not None and (counted or price == Price(0, 0)):
             return (call.input_tokens * price.input + call.output_tokens * price.output) / 1e6
@@ -120,13 +142,28 @@ def _listed_dollars(call: ModelCall, minute: float) -> float | None:
     """Remembered for a minute only, since some prices change with the time of day."""
     import genai_prices
 
-    usage = genai_prices.Usage(
-        input_tokens=call.input_tokens,
-        output_tokens=call.output_tokens,
-        cache_read_tokens=min(call.cached_tokens, call.input_tokens),
-    )
-    name = call.model.removeprefix(f"{call.provider}/")
-    try:
-        return float(genai_prices.calc_price(usage, name, provider_id=call.provider).total_price)
-    except LookupError:
-        return None
+    counts = {
+        "input_tokens": call.input_tokens,
+        "output_tokens": call.output_tokens,
+        "cache_read_tokens": min(call.cached_tokens, call.input_tokens),
+    }
+    for name, provider in _listings(call):
+        # A reply's detailed counts may contradict each other. Its totals are then priced.
+        for units in (counts | dict(call.units), counts):
+            with suppress(LookupError, ValueError):
+                usage, tier = genai_prices.Usage(**units), dict(call.tier)
+                price = genai_prices.calc_price(
+                    usage, name, provider_id=provider, price_context=tier
+                )
+                return float(price.total_price)
+    return None
+
+
+def _listings(call: ModelCall) -> Iterator[tuple[str, str | None]]:
+    """The names and providers under which the price list may have a call's model, best first."""
+    for name in filter(None, (call.answered_by, call.model)):
+        yield name.removeprefix(f"{call.provider}/"), call.provider
+        if call.provider == "litellm" and "/" in call.model:
+            yield f"{call.model.partition('/')[0]}/{name}", call.provider
+        if call.provider is None and name.startswith("text-embedding-"):
+            yield name, "openai"

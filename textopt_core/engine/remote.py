@@ -67,7 +67,8 @@ class Remote:
         report = await _ask(send, begin)
         while True:
             if report.blamed:
-                attempt.blame(self._exception(report.blamed))
+                attempt.error = self._exception(report.blamed)
+                attempt.blame(attempt.error)
             if report.body or report.error:
                 return report
             if report.metric_error:
@@ -81,12 +82,9 @@ class Remote:
 
     def _exception(self, trouble: Trouble) -> Exception:
         """An exception that the dispatcher treats as it would have treated the worker's."""
-        text, is_transient = self._redactor.clean(trouble.text), trouble.fault is Fault.TRANSIENT
-        error = (
-            TransientError(text, retry_after=trouble.retry_after)
-            if is_transient
-            else WorkerError(text)
-        )
+        kind = TransientError if trouble.diagnosis.fault is Fault.TRANSIENT else WorkerError
+        error = kind(self._redactor.clean(trouble.text))
+        vars(error)["diagnosis"] = trouble.diagnosis
         error.add_note(f"Raised on a worker, at:\n{trouble.frames}")
         return error
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from textopt_core.protocols.plain import Json
+from textopt_core.protocols.plain import Json, digest
 from textopt_core.protocols.usage import SECRET_SETTING, Model
 
 _HIDDEN = "[redacted]"
+MARKER = "[redacted:"
 _LOOKS_SECRET = re.compile(
     r"\b(?:sk|lsv2|hf|gsk|xai)[-_][\w*.-]{6,}|\bAIza[\w-]{20,}|(?<=Bearer )[\w.~+/=-]{6,}"
     r"|(?i:(?<=key=)|(?<=token=))[\w-]{8,}|(?<=://)[^\s/:@]+:[^\s/@]+(?=@)"
@@ -32,10 +33,23 @@ class Redactor:
         self._all = sorted(forms, key=lambda form: (-len(form), form))
         # A stand-in key such as "password" is also a word that real outputs may hold.
         self._unmistakable = [s for s in self._all if len(s) >= 12 and not s.isdigit()]
+        self._markers = {s: f"{MARKER}{digest(s)[:8]}]" for s in self._unmistakable}
 
-    def clean(self, text: str) -> str:
+    def clean(self, text: str, keep: Callable[[str], bool] = lambda secret: False) -> str:
         for secret in self._unmistakable:
-            text = text.replace(secret, _HIDDEN)
+            if secret in text and not keep(secret):
+                text = text.replace(secret, _HIDDEN)
+        return text
+
+    def mask(self, text: str) -> str:
+        """The text with a marker for each secret, which `unmask` can turn back into it."""
+        for secret, marker in self._markers.items():
+            text = text.replace(secret, marker)
+        return text
+
+    def unmask(self, text: str) -> str:
+        for secret, marker in self._markers.items() if MARKER in text else ():
+            text = text.replace(marker, secret)
         return text
 
     def clean_json(self, value: Json) -> Json:
@@ -48,6 +62,11 @@ class Redactor:
             text = text.replace(secret, _HIDDEN)
         text = _LOOKS_SECRET.sub(_HIDDEN, text[: 2 * _MAX_ERROR])[:_MAX_ERROR]
         return re.sub(r" at 0x[0-9a-fA-F]+", "", text).encode(errors="replace").decode()
+
+
+def occurs_in(secret: str, values: object) -> bool:
+    """Whether the values hold the secret. Models are then sent it, so it must not be replaced."""
+    return secret in repr(values)
 
 
 def _forms(secret: str) -> set[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from textopt_core.engine.pricing import Charge
 
@@ -15,17 +16,21 @@ class Slots:
         self._most, self._pace = concurrency, pace
         self._limit = float(concurrency)
         self.taken = 0
-        self._taken_at_cut = self._ever_taken = 0
+        self._taken_at_cut = self.last_ticket = 0
         self._freed = asyncio.Event()
 
     async def take(self) -> int:
         """Wait for a slot, and return a ticket for `shrink`."""
-        while self.taken >= (1 if self._pace.is_blind else int(self._limit)):
+        await self.wait_until(lambda: self.taken < (1 if self._pace.is_blind else int(self._limit)))
+        self.taken += 1
+        self.last_ticket += 1
+        return self.last_ticket
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        """The condition is tested again whenever a slot is given back."""
+        while not condition():
             self._freed.clear()
             await self._freed.wait()
-        self.taken += 1
-        self._ever_taken += 1
-        return self._ever_taken
 
     def give_back(self) -> None:
         self.taken -= 1
@@ -37,7 +42,7 @@ class Slots:
     def shrink(self, ticket: int) -> None:
         if ticket > self._taken_at_cut:  # one cut for a whole wave of failures
             self._limit = max(1.0, self._limit / 2)
-            self._taken_at_cut = self._ever_taken
+            self._taken_at_cut = self.last_ticket
 
 
 class Pace:

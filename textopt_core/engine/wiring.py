@@ -20,7 +20,7 @@ from textopt_core.engine.reporting import Reporting
 from textopt_core.engine.rollouts import Rollouts, Trial
 from textopt_core.engine.secrets import Redactor
 from textopt_core.engine.stored import TextStore
-from textopt_core.protocols.calling import THREADS, thread_pool
+from textopt_core.protocols.calling import THREADS, DaemonThreads
 from textopt_core.protocols.errors import RunError
 from textopt_core.protocols.executor import Workers
 from textopt_core.protocols.records import Outcome
@@ -47,13 +47,14 @@ class Wiring:
         declared = task.adapter.models, models_of(task.reflect), models_of(task.adapter.propose)
         models = [model for each in declared for model in each or ()]
         self.redactor = Redactor(models, task.seed_candidate)
+        journal.unmask_with(self.redactor.unmask)
         progress = [Progress()] if task.progress and watched else []
         self.texts = TextStore(journal, self.redactor)
         is_stored_search = folder and plan.splits.validation  # only such a run can be replayed
         recorder = Recorder(journal, self.texts, self.redactor) if is_stored_search else None
         self.reporting = Reporting([*progress, *task.reporters], self.redactor, recorder)
         self.accounts = Accounts(task.budget, journal, plan.splits)
-        self.dispatcher = Dispatcher(task, journal, self.accounts, halt, self.redactor)
+        self.dispatcher = Dispatcher(plan, journal, self.accounts, halt, self.redactor)
         self.remote = Remote(workers, self.accounts, halt, self.redactor) if workers else None
         self.rollouts = Rollouts(plan, self.dispatcher, self.reporting, self.texts, self.remote)
 
@@ -79,7 +80,7 @@ class Wiring:
 def wired(plan: Plan, halt: Halt, watched: bool) -> Iterator[Wiring]:
     """Hold the plan's folder, journal, threads and workers. `watched`: progress can be seen."""
     task = plan.task
-    threads = thread_pool(task.concurrency)
+    threads = DaemonThreads()
     THREADS.set(threads)
     try:
         with (
@@ -95,4 +96,5 @@ def wired(plan: Plan, halt: Halt, watched: bool) -> Iterator[Wiring]:
                     error.add_note(f"To resume, run again with run_dir={str(folder)!r}.")
                 raise
     finally:
-        threads.shutdown(wait=not (halt.cause or task.rollout_timeout), cancel_futures=True)
+        may_hang = halt.cause or task.rollout_timeout or task.max_seconds
+        threads.shutdown(wait=not may_hang)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import queue
+import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
@@ -44,9 +46,49 @@ async def _in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any)
     return await value if inspect.isawaitable(value) else value
 
 
-def thread_pool(concurrency: int) -> ThreadPoolExecutor:
-    """Threads start only as needed. The spare ones stand in for those stuck in timed-out calls."""
-    return ThreadPoolExecutor(concurrency + 1024, "textopt")
+class DaemonThreads(ThreadPoolExecutor):
+    """Starts threads as needed. One that is stuck in a call does not keep the process alive.
+
+    The standard pool joins its threads at exit. This inherits from it only because an event loop
+    takes no other kind of default executor.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._started: list[threading.Thread] = []
+        self._is_closed = False
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        if self._is_closed:
+            raise RuntimeError("The run is over, so it starts no more calls.")
+        future: Future[Any] = Future()
+        self._jobs.put(partial(self._run, future, partial(function, *args, **kwargs)))
+        if not self._idle.acquire(blocking=False):
+            thread = threading.Thread(target=self._work, name="textopt-call", daemon=True)
+            thread.start()
+            self._started.append(thread)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._is_closed = True
+        for _ in self._started:
+            self._jobs.put(None)
+        for thread in self._started if wait else ():
+            thread.join()
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+            self._idle.release()
+
+    @staticmethod
+    def _run(future: Future[Any], call: Callable[[], Any]) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
 
 
 def name_of(function: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,9 +13,22 @@ from textopt_core.protocols.plugins import converter
 TextModel: TypeAlias = Callable[[str], Any]
 """Takes a prompt and returns text, content blocks or a `Reply`. Sync or async."""
 
+# The providers' names for the field that says why a reply ended, and its values for a reply that
+# was cut off, refused, filtered or broken off. Local servers make up their own for a normal end.
+_ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "status")
+_UNFINISHED = re.compile(
+    "length|max_.*tokens|context_window|incomplete|pause|filter|refusal|guardrail|safety"
+    "|recitation|prohibited|blocklist|spii|malformed|error|failed|^(other|language)$"
+)
+
+
+def is_unfinished(fields: Mapping[str, Any]) -> bool:
+    """Whether the fields of a reply say that the model did not end it by itself."""
+    return any(_UNFINISHED.search(str(fields.get(name)).lower()) for name in _ENDINGS)
+
 
 class Reply(str):
-    """A text model's answer that also says whether the token limit cut it off."""
+    """A text model's answer that also says whether a token limit or a filter cut it off."""
 
     truncated: bool
 

@@ -59,12 +59,27 @@ class Usage:
 
 
 class ModelCall(NamedTuple):
+    """One request to a model.
+
+    Attributes:
+        observed: It was read from the provider's reply, and not given to `record_usage`.
+        answered_by: The model that the reply names.
+        units: The reply's counts, under the names that the price list has for them.
+        tier: The service tier and the speed that the reply names.
+        unfinished: The reply was cut off, refused or filtered.
+    """
+
     model: str
     provider: str | None
     input_tokens: int
     output_tokens: int
     cached_tokens: int
     cost_usd: float | None
+    observed: bool = False
+    answered_by: str | None = None
+    units: tuple[tuple[str, int], ...] = ()
+    tier: tuple[tuple[str, str], ...] = ()
+    unfinished: bool = False
 
 
 METER: ContextVar[list[ModelCall] | None] = ContextVar("textopt_meter", default=None)
@@ -82,7 +97,8 @@ def record_usage(
     """Charge one model call to the rollout or reflection in progress; outside a run, do nothing.
 
     `cached_tokens` is the part of `input_tokens` that the provider read from its prompt cache.
-    A call with neither tokens nor a cost is of unknown price, not free.
+    A call with neither tokens nor a cost is of unknown price, not free. A call whose reply the
+    run has read by itself, as it does with the providers' SDKs, is not charged twice.
     """
     if (meter := METER.get()) is not None:
         tokens = int(input_tokens or 0), int(output_tokens or 0), int(cached_tokens or 0)
@@ -93,9 +109,9 @@ def record_usage(
 def calls_model(*models: str | Model) -> Callable[[F], F]:
     """Declare the models that a function calls and charges with `record_usage`.
 
-    A dollar cap is accepted only if the system and the reflection model are declared. With no
-    arguments, the declaration is that the function costs nothing. An undeclared metric is taken
-    to be free, but what it records is counted.
+    A dollar cap is accepted only if the system and the reflection model are declared, or use the
+    OpenAI or Anthropic SDK. With no arguments, the declaration is that the function costs nothing.
+    A metric needs no declaration.
     """
 
     def declare(function: F) -> F:
