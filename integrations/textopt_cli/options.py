@@ -135,7 +135,7 @@ budget = section(
     option("--concurrency", "N", "The most calls in flight.", default=16, show_default=True),
     option("--requests-per-minute", "N", "A rate limit.", type=float),
     option("--tokens-per-minute", "N", "A rate limit.", type=float),
-    option("--timeout", "SECONDS", "When to try a rollout again.", type=float),
+    option("--timeout", "SECONDS", "A row that takes longer has failed.", type=float),
     option(
         "--run-dir", "FOLDER", "Where the run is kept. Name it again to resume.", type=NEW_FOLDER
     ),

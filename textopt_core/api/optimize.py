@@ -58,7 +58,7 @@ def optimize(**options: Any) -> Result:
         concurrency: The most calls in flight.
         requests_per_minute: The most model requests a minute.
         tokens_per_minute: The most tokens a minute.
-        rollout_timeout: Seconds after which a rollout is given up and tried again.
+        rollout_timeout: Seconds after which a rollout is given up, and its row has failed.
         executor: Runs the rollouts in other processes, as `textopt_ray.RayExecutor` does.
         demo_components: The components that hold examples. By default, the adapter's own.
         gold_output: Gives a row's ideal output for labelled demos, if that is not its `expected`.

@@ -9,6 +9,7 @@ from typing import Any
 
 from textopt_core.engine.optimizer import Optimizer, Outline
 from textopt_core.engine.pricing import Pricing
+from textopt_core.engine.sdk_use import uses_an_sdk
 from textopt_core.engine.splits import Splits, groups_of, make_splits, read_rows, restore_splits
 from textopt_core.engine.task import Task
 from textopt_core.protocols.adapter import Component
@@ -121,11 +122,16 @@ def check_dollars_can_be_counted(task: Task) -> None:
     """Refuse a dollar cap that could not be enforced, whatever other caps there are."""
     if task.max_cost_usd is None:
         return
-    spenders = {"the system": task.adapter.models}
+
+    def known(models: tuple[Model, ...] | None, code: object) -> tuple[Model, ...] | None:
+        return () if models is None and uses_an_sdk(code) else models
+
+    spenders = {"the system": known(task.adapter.models, task.adapter)}
     if task.reflect is not None:
-        spenders[f"the reflection model {name_of(task.reflect)!r}"] = models_of(task.reflect)
-    if task.adapter.propose is not None:
-        spenders["the adapter's propose"] = models_of(task.adapter.propose)
+        name = f"the reflection model {name_of(task.reflect)!r}"
+        spenders[name] = known(models_of(task.reflect), task.reflect)
+    if (propose := task.adapter.propose) is not None:
+        spenders["the adapter's propose"] = known(models_of(propose), propose)
     if unknown := [spender for spender, models in spenders.items() if models is None]:
         raise SetupError(
             f"max_cost_usd cannot be enforced: the price of {' and '.join(unknown)} is unknown. "

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from textopt_core.adapters.untraced import untraced
-from textopt_core.engine.dispatcher import Call, Dispatcher
+from textopt_core.engine.call import Call
+from textopt_core.engine.dispatcher import Dispatcher
 from textopt_core.engine.edits import Rewrite, diff_in, patched
 from textopt_core.engine.evidence import excerpt, fitting, render_examples, render_records
+from textopt_core.engine.failures import is_filtered
 from textopt_core.engine.plan import Plan, describe
 from textopt_core.engine.pricing import Pricing
 from textopt_core.engine.prompting import (
@@ -22,6 +24,7 @@ from textopt_core.engine.prompting import (
 )
 from textopt_core.engine.replies import UnusableReply, proposed_text, spaced_like, without_reasoning
 from textopt_core.engine.reporting import Reporting
+from textopt_core.engine.traffic import outages_raised
 from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.demos import Demo
 from textopt_core.protocols.events import ReflectionFinished
@@ -243,15 +246,18 @@ class _ReflectionCall(Call):
         self, owner: Reflections, key: str, ask: Callable[[], Any], prompt: str, iteration: int
     ) -> None:
         self.key, self._owner, self._ask = key, owner, ask
-        self._prompt, self._iteration = prompt, iteration
+        self._prompt, self._iteration, self.inputs = prompt, iteration, prompt
 
     async def perform(self) -> Json:
-        with untraced():
+        with untraced(), outages_raised():
             reply = as_reply(await self._ask())
-        return {"text": reply.encode(errors="replace").decode(), "truncated": reply.truncated}
+        endings = [call.unfinished for call in self.meter if call.observed]
+        is_cut = reply.truncated or any(endings[-1:])
+        return {"text": reply.encode(errors="replace").decode(), "truncated": is_cut}
 
-    def failure(self, error: Exception) -> None:
-        return None
+    def failure(self, error: Exception) -> Json:
+        is_refused = is_filtered(error) and not self.may_be_too_long
+        return {"text": "", "truncated": False} if is_refused else None
 
     def committed(self, body: Json) -> None:
         if self._owner.reporting.is_heard:

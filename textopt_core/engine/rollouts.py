@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from textopt_core.engine.attempt import Attempt
-from textopt_core.engine.dispatcher import Call, Dispatcher
+from textopt_core.engine.call import Call
+from textopt_core.engine.dispatcher import Dispatcher
 from textopt_core.engine.journal import rollout_key
 from textopt_core.engine.plan import Plan
 from textopt_core.engine.remote import Remote
@@ -88,6 +89,7 @@ class _RolloutCall(Attempt, Call):
         self.kind = "test" if trial.row.split == "test" else "rollout"
         self.key, self.validates = rollouts.key(trial), phase == "validation"
         self.iteration, self.phase = iteration, phase
+        self.inputs = trial.candidate.texts, trial.row.datum
         self.split, self.candidate_id = trial.row.split, trial.candidate.id
 
     def blame(self, error: Exception) -> str:

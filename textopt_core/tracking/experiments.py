@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from textopt_core.engine.recording import RowForm
@@ -132,9 +132,9 @@ class RunView:
             copies[row.id] += 1
             if outcome.status != "lost":
                 labels = {"candidate_id": record.id, "split": split}
-                entries.append(
-                    Entry(f"{row.id}-{copies[row.id]}", self._form(row), outcome, labels)
-                )
+                output, feedback = self._redactor.clean_json([outcome.output, outcome.feedback])
+                shown = replace(outcome, output=output, feedback=feedback)
+                entries.append(Entry(f"{row.id}-{copies[row.id]}", self._form(row), shown, labels))
         metadata: dict[str, Json] = self._about(record) | {
             "split": split,
             "score": mean_score(outcomes),
