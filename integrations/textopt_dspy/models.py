@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,9 @@ from dspy.utils import exceptions
 
 from textopt_core import Model, SetupError, TransientError, record_usage
 from textopt_core.adapters.described import described
-from textopt_core.engine.failures import Fault, classify
+from textopt_core.engine.failures import Fault, classify, is_filtered
+from textopt_core.engine.model_api import ModelReply
+from textopt_core.protocols.usage import METER
 
 _FATAL = (
     exceptions.LMAuthError,
@@ -33,7 +36,19 @@ def describe(lm: dspy.BaseLM, **settings: Any) -> Model:
     )
 
 
-def charge(lm: dspy.BaseLM, usage: Mapping[str, Any]) -> None:
+def last_reply(lm: dspy.BaseLM) -> ModelReply:
+    """What the provider sent. DSPy has an HTTP client of its own, which the run cannot observe."""
+    response = lm.history[-1].get("response") if lm.history else None
+    return ModelReply(json.dumps(getattr(response, "provider_data", None), default=str).encode())
+
+
+def charge(lm: dspy.BaseLM, usage: Mapping[str, Any], reply: ModelReply) -> None:
+    """The reply has more detail than DSPy's `usage`, if it is that of the same call."""
+    call, meter = reply.call(lm.model), METER.get()
+    is_same = call and call.input_tokens and call.output_tokens == usage.get("completion_tokens")
+    if call and is_same and meter is not None:
+        meter.append(call._replace(provider=_provider(lm), observed=False))
+        return
     record_usage(
         lm.model,
         usage.get("prompt_tokens") or 0,
@@ -41,13 +56,6 @@ def charge(lm: dspy.BaseLM, usage: Mapping[str, Any]) -> None:
         cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
         provider=_provider(lm),
     )
-
-
-def had_no_choices(lm: dspy.BaseLM) -> bool:
-    """Whether the last reply held no answer at all, which DSPy passes on as an empty text."""
-    response = lm.history[-1].get("response") if lm.history else None
-    body = getattr(response, "provider_data", None) or {}
-    return not body.get("choices", True)
 
 
 def hide_secrets(error: Exception, lm: dspy.BaseLM, options: Mapping[str, Any]) -> None:
@@ -63,6 +71,8 @@ def hide_secrets(error: Exception, lm: dspy.BaseLM, options: Mapping[str, Any]) 
 def provider_failure(error: Exception) -> Exception | None:
     """An LM's error in a form that the engine retries or ends on; None if the row is to blame."""
     fault, text = classify(error), f"{type(error).__name__}: {error}"
+    if is_filtered(error):
+        return None
     translated: Exception
     if isinstance(error, _FATAL) and fault is not Fault.FATAL:
         translated = SetupError(text)

@@ -9,6 +9,7 @@ from dspy.clients.call_result import response_text
 from dspy.clients.requests import build_request
 
 from textopt_core import Reply, SetupError
+from textopt_core.protocols.text_model import is_unfinished
 from textopt_dspy.models import describe, metered
 from textopt_dspy.watching import Watch
 
@@ -25,7 +26,7 @@ class DSPyTextModel:
         with Watch().watching():
             # Only the answer to a request, not to a string, says why it ended.
             response = lm(build_request(lm, prompt, {}))
-        cut_off = response.finish_reason in ("length", "content_filter", "error")
+        cut_off = is_unfinished({"finish_reason": response.finish_reason})
         return Reply(response_text(response) or "", truncated=cut_off)
 
 

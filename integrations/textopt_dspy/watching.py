@@ -81,16 +81,17 @@ class Watch(BaseCallback):  # type: ignore[misc]
     def on_lm_end(self, call_id: str, outputs: Any, exception: Any = None) -> None:
         stack, tracker, lm, options = self._lm_calls.pop(call_id)
         stack.close()
+        reply = models.last_reply(lm)
         # An answer without usage is charged too: its price is unknown, not zero.
         for usage in tracker.usage_data.get(lm.model) or ([] if exception else [{}]):
-            self._context.copy().run(models.charge, lm, usage)
+            self._context.copy().run(models.charge, lm, usage, reply)
             self.paid = True
         if isinstance(exception, Exception):
             models.hide_secrets(exception, lm, options)
             if failure := models.provider_failure(exception):
                 self._failures.append(failure)
-        elif exception is None and models.had_no_choices(lm):
-            self._failures.append(TransientError(f"{lm.model} answered with no choices"))
+        elif exception is None and (error := reply.error()):
+            self._failures.append(TransientError(f"{lm.model} failed: {error.get('message')}"))
 
     def require_wanted(self) -> None:
         """Refuse one more request for a result that will be thrown away."""

@@ -22,7 +22,7 @@ from textopt_langchain.handles import HOW_TO_USE
 from textopt_langchain.in_place import InPlace
 from textopt_langchain.inputs import InputNeeds
 from textopt_langchain.isolation import Isolation, own_copy
-from textopt_langchain.models import RunModels, models_in, with_models
+from textopt_langchain.models import bare_models, models_in
 from textopt_langchain.options import Choice
 from textopt_langchain.plan import Plan
 from textopt_langchain.table import Texts
@@ -92,7 +92,7 @@ class LangChainAdapter(ScoredAdapter):
             self.metric_name += f" of {name_of(to_output)}"
         self.seed_candidate = self._system.seed_candidate
         self._to_output, self._chain_steps, self._make_store = to_output, chain_steps, make_store
-        self._needs, self._run_models = InputNeeds(), RunModels()
+        self._needs = InputNeeds()
         self._prepared = lru_cache(64)(self._prepare)
 
     def review(self, outcomes: Sequence[Outcome]) -> Iterator[RunWarning]:
@@ -149,9 +149,7 @@ class LangChainAdapter(ScoredAdapter):
         return Rollout(readable(output), score, steps)
 
     async def aclose(self) -> None:
-        finished, self._run_models = self._run_models, RunModels()
         self._prepared.cache_clear()
-        await finished.aclose()
 
     async def _grade(self, datum: Any, output: Any, steps: Trace) -> Any:
         # A metric that calls a LangChain model inherits this, so its calls are charged too.
@@ -166,7 +164,7 @@ class LangChainAdapter(ScoredAdapter):
     def _prepare(self, texts: tuple[tuple[str, str], ...]) -> tuple[Plan, Isolation, Any]:
         """A candidate's runnable is shared by its rollouts, unless it remembers things."""
         plan = self._system.plan(dict(texts))
-        plan.changes.swaps |= with_models(plan.walk, self._run_models.copy)
+        plan.changes.swaps |= bare_models(plan.walk)
         isolation = Isolation(plan.walk, self._make_store)
         shared = None if isolation.is_needed else plan.configure(plan.walk.rebuild(plan.changes))
         return plan, isolation, shared

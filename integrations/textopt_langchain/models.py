@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
 from typing import Any
 
 from langchain_core.globals import get_llm_cache
@@ -13,15 +13,11 @@ from pydantic import SecretStr
 
 from textopt_core.adapters.described import described
 from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.text_model import Reply, as_reply
+from textopt_core.protocols.text_model import Reply, as_reply, is_unfinished
 from textopt_core.protocols.usage import Model, secrets_in
-from textopt_langchain.private import copy_with, identify_model
+from textopt_langchain.private import copy_with, identify_model, is_a
 from textopt_langchain.usage import UsageHandler
 from textopt_langchain.walk import Changes, Walk
-
-# Providers say under different names, and in different words, that an answer was cut off.
-_ENDING_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "incomplete", "content_filter"}
 
 
 def models_in(walk: Walk) -> tuple[Model, ...]:
@@ -44,66 +40,47 @@ def models_in(walk: Walk) -> tuple[Model, ...]:
     return tuple(found)
 
 
-def with_models(walk: Walk, copy: Callable[[Any], Any]) -> dict[int, Any]:
-    """The swaps that put each model through `copy`."""
+def bare_models(walk: Walk) -> dict[int, Any]:
+    """The swaps that leave retrying and caching to the engine."""
     models = (node.value for node in walk.of_type(BaseLanguageModel))
-    return {id(model): new for model in models if (new := copy(model)) is not model}
+    return {id(model): new for model in models if (new := _bare_model(model)) is not model}
 
 
-def bare_model(model: Any, http_client: Any = None) -> Any:
-    """A copy that leaves retrying and caching to the engine, if the model does either."""
+def _bare_model(model: Any) -> Any:
+    changes: dict[str, Any] = {}
     if model.cache or (model.cache is None and get_llm_cache()):
-        model = copy_with(model, cache=False)
-    if getattr(model, "root_async_client", None) is None:
-        return copy_with(model, max_retries=0) if getattr(model, "max_retries", 0) else model
-    clients = {}
-    for root, field in (("root_client", "client"), ("root_async_client", "async_client")):
-        if (client := getattr(model, root)) is not None:
-            transport = http_client if field == "async_client" else None
-            clients[root] = client.with_options(max_retries=0, http_client=transport)
-            clients[field] = clients[root].chat.completions
-    return copy_with(model, **clients)
+        changes["cache"] = False
+    if getattr(model, "max_retries", 0):
+        changes["max_retries"] = 0
+    # A client that has been built already keeps the retries that it was built with.
+    for field in ("client", "async_client"):
+        if hasattr(root := vars(model).get(f"root_{field}"), "with_options"):
+            changes[f"root_{field}"] = root = root.with_options(max_retries=0)
+            changes[field] = root.chat.completions
+        elif is_a(client := vars(model).get(field), "OpenRouter"):
+            changes[field] = _bare_openrouter(client)
+    return copy_with(model, **changes) if changes else model
 
 
-class RunModels:
-    """The copies of a chain's models that one run calls.
-
-    An async connection belongs to the loop that opened it. So the copies get connections of their
-    own, and the user's models work on any loop before and after the run.
-    """
-
-    def __init__(self) -> None:
-        self._copies: dict[int, tuple[Any, Any]] = {}
-        self._http_client: Any = None
-
-    def copy(self, model: Any) -> Any:
-        if id(model) not in self._copies:
-            is_default = getattr(model, "root_async_client", None) and not model.http_async_client
-            if is_default and self._http_client is None:
-                import openai
-
-                self._http_client = openai.DefaultAsyncHttpxClient()
-            # Holding the original keeps its id from passing to another object.
-            self._copies[id(model)] = (
-                model,
-                bare_model(model, self._http_client if is_default else None),
-            )
-        return self._copies[id(model)][1]
-
-    async def aclose(self) -> None:
-        if self._http_client is not None:
-            await self._http_client.aclose()
+def _bare_openrouter(client: Any) -> Any:
+    """Its SDK retries for an hour unless `retry_config` is None."""
+    bare = copy.copy(client)
+    vars(bare).pop("chat", None)  # it is made on first use, with the configuration
+    bare.sdk_configuration = copy.copy(client.sdk_configuration)
+    bare.sdk_configuration.retry_config = None
+    bare.parent_ref = client  # collecting the original would close the connections
+    return bare
 
 
 class _EndingHandler(UsageHandler):
-    """Also notes whether the last answer was cut off."""
+    """Also notes whether the last answer was cut off, refused or filtered."""
 
     truncated = False
 
     def on_answer(self, generation: Any, run: dict[str, Any]) -> None:
         metadata = getattr(getattr(generation, "message", None), "response_metadata", {})
         ending = {**(generation.generation_info or {}), **metadata}
-        self.truncated = any(str(ending.get(name)).lower() in _CUT_OFF for name in _ENDING_FIELDS)
+        self.truncated = is_unfinished(ending)
 
 
 class LangChainTextModel:
@@ -112,7 +89,7 @@ class LangChainTextModel:
     def __init__(self, runnable: Runnable[Any, Any]) -> None:
         walk = Walk(runnable)
         self.models = models_in(walk)
-        self._runnable = walk.rebuild(Changes(with_models(walk, bare_model)))
+        self._runnable = walk.rebuild(Changes(bare_models(walk)))
 
     def __call__(self, prompt: str) -> Reply:
         # The sync client is tied to no loop, and reflections are too few for threads to matter.

@@ -38,18 +38,14 @@ class UsageHandler(OutageHandler):
             provider=provider,
         )
         if generation is None:
-            self.note_failure(_no_choices(name), run)
+            self.note_failure(TransientError(f"{name} answered with no choices"), run)
         else:
             self.note_answer(run)
             self.on_answer(generation, run)
 
     def on_llm_error(self, error: BaseException, **run: Any) -> None:
-        name, provider = self._models.pop(run["run_id"])
-        is_empty = isinstance(error, LookupError | TypeError) and "'choices'" in str(error)
-        self.note_failure(_no_choices(name) if is_empty else error, run)
-        # Structured output that was cut off raises, but has been paid for.
-        if usage := getattr(getattr(error, "completion", None), "usage", None):
-            record_usage(name, usage.prompt_tokens, usage.completion_tokens, provider=provider)
+        del self._models[run["run_id"]]
+        self.note_failure(error, run)
 
     def start_model(self, serialized: Any, run: dict[str, Any]) -> str:
         """Note a model call, and give the name under which it is charged."""
@@ -61,7 +57,3 @@ class UsageHandler(OutageHandler):
 
     def on_answer(self, generation: Any, run: dict[str, Any]) -> None:
         """Subclasses read the first generation of each call here."""
-
-
-def _no_choices(model: str) -> TransientError:
-    return TransientError(f"{model} answered with no choices")

@@ -11,6 +11,7 @@ from textopt_core.adapters.described import described
 from textopt_core.adapters.offline import use_packaged_model_data
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.errors import needs_extra
+from textopt_core.protocols.text_model import is_unfinished
 
 # The engine retries. An answer from the application's `litellm.cache` would be no new sample.
 _ONE_REQUEST = {"num_retries": 0, "max_retries": 0, "cache": {"no-cache": True, "no-store": True}}
@@ -54,7 +55,7 @@ class LiteLLMModel:
 
     async def __call__(self, prompt: str) -> Reply:
         choice = await self._request([{"role": "user", "content": prompt}])
-        cut_off = choice.finish_reason in ("length", "content_filter")
+        cut_off = is_unfinished({"finish_reason": choice.finish_reason})
         return Reply(choice.message.content or "", truncated=cut_off)
 
     async def complete(self, messages: Sequence[Mapping[str, Any]]) -> Any:
