@@ -6,8 +6,9 @@ import socket
 
 import pytest
 
+PROVIDERS = ("ANTHROPIC_", "AWS_", "AZURE_", "GEMINI_", "GOOGLE_", "OLLAMA_", "OPENROUTER_")
 for name in list(os.environ):
-    if name.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_", "BRAINTRUST_")):
+    if name.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_", "BRAINTRUST_", *PROVIDERS)):
         del os.environ[name]
 NOWHERE = "http://127.0.0.1:9"
 os.environ.update(
@@ -19,6 +20,12 @@ os.environ.update(
     BRAINTRUST_APP_URL=NOWHERE,
     BRAINTRUST_API_URL=NOWHERE,
     OPENAI_BASE_URL=NOWHERE,
+    ANTHROPIC_BASE_URL=NOWHERE,
+    AWS_ENDPOINT_URL=NOWHERE,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    NO_GCE_CHECK="true",
     NO_PROXY="127.0.0.1,localhost",
 )
 pytest.register_assert_rewrite("textopt_core.testing.conformance")

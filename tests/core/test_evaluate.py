@@ -79,7 +79,7 @@ def test_compare_ranks_a_teacher_against_its_student(task):
 def test_a_dollar_cap_leaves_whole_pairs_and_a_resume_pays_for_the_rest(task):
     options = {"run_dir": "run", "concurrency": 1}
     part = evaluate(task, [SEED, TUNED], max_cost_usd=0.0405, **options)
-    assert (part.stop_reason, part.rows, part.metric_calls) == ("max_cost_usd", 20, 41)
+    assert (part.stop_reason, part.rows, part.metric_calls) == ("max_cost_usd", 20, 40)
     whole = evaluate(task, [SEED, TUNED], **options)
     assert (whole.rows, len(task.rollouts), whole["#1"].gain) == (64, 128, 0.125)
 

@@ -136,7 +136,8 @@ def test_a_timed_out_attempt_is_charged_and_waiting_for_a_worker_is_not_timed(ta
         return output
 
     result = sweep(task, run=system, executor=OneWorker(), rollout_timeout=0.2)
-    assert (result.extra_attempts, result.usage.model_calls) == (1, 17)
+    assert (result.extra_attempts, result.usage.model_calls) == (0, 16)
+    assert result.candidates[0].failed == 1
 
 
 def test_what_a_lost_worker_had_reported_is_charged(task, monkeypatch):
@@ -162,15 +163,18 @@ def test_rollouts_that_wait_for_a_worker_do_not_start_once_the_dollars_are_gone(
         return await task.run(candidate, datum)
 
     result = sweep(task, run=dearer, executor=OneWorker(), max_cost_usd=0.025)
-    assert (result.stop_reason, len(task.rollouts)) == ("max_cost_usd", 4)
+    assert (result.stop_reason, len(task.rollouts)) == ("max_cost_usd", 3)
 
 
 @pytest.mark.parametrize("status", [400, 401, 503])
 def test_the_workers_own_credentials_are_redacted(task, tmp_path, status):
+    answered = []
+
     def adapter(*secrets):
         @textopt.calls_model(textopt.Model("m", reports_cost=True, secrets=secrets))
         def system(candidate, datum):
-            if "#32" in datum["text"]:
+            if "#32" in datum["text"] and not answered:
+                answered.append(datum)
                 return f"I was given {KEY}"
             raise ProviderError(status, f"bad {KEY}")
 

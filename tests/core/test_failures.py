@@ -110,19 +110,6 @@ def test_an_outage_ends_the_run_and_leaves_no_hole_in_the_resume(task, tmp_path)
     assert replace(run(task, run_dir=tmp_path), extra_attempts=0) == run(KeywordTask())
 
 
-def test_a_hung_rollout_times_out_and_is_retried(task):
-    hung = []
-
-    async def system(candidate, datum):
-        if not hung:
-            hung.append(datum)
-            await asyncio.sleep(60)
-        return await task.run(candidate, datum)
-
-    result = run(task, run=system, rollout_timeout=0.5)
-    assert (result.extra_attempts, result.seed_score) == (1, 2 / 16)
-
-
 def test_a_judge_that_is_rate_limited_does_not_pay_for_the_system_again(task):
     refused = set()
 

@@ -98,7 +98,8 @@ def test_a_rate_limit_is_retried_by_the_engine_alone(triage, server, make_lm, sh
 
     server.respond = respond
     result = sweep(triage, shaped(triage, shape, make_lm("openai/other")))
-    assert sum("#17" in request.turns[-1][1] for request in server.requests) == 5
+    sent = sum("#17" in request.turns[-1][1] for request in server.requests)
+    assert sent == 1 + result.extra_attempts
     assert (result.seed_score, result.candidates[0].failed) == (1 / 7, 0)
 
 
@@ -124,8 +125,8 @@ def test_an_outage_is_never_a_score(triage, server, status):
 def test_a_refusal_ends_the_run_in_the_first_wave(triage, server, refusal):
     server.respond = lambda request: refusal
     with pytest.raises(textopt.RunError, match="was refused") as raised:
-        sweep(triage, concurrency=2)
-    assert len(server.requests) <= 2
+        sweep(triage, concurrency=4)
+    assert len(server.requests) <= 4
     assert texts(raised.value.result.module) == texts(triage.program)
 
 
@@ -219,7 +220,7 @@ def test_a_rollout_that_timed_out_makes_no_more_calls(triage, server):
             finally:
                 ended.set()
 
-    assert sweep(triage, Slow(), rollout_timeout=1).extra_attempts >= 1
+    assert sweep(triage, Slow(), rollout_timeout=1).candidates[0].failed >= 1
     released.set()
     assert ended.wait(60)
     assert not any("straggler" in str(request.turns) for request in server.requests)

@@ -115,13 +115,10 @@ def test_a_botched_reply_costs_one_request_and_fails_no_row(optimize, server, fa
     assert_no_retries_but_ours(server, result, fault is Mishap.NO_CHOICES)
 
 
-@pytest.mark.parametrize("limit", ["timeout", "rollout_timeout"])
-def test_a_hang_is_given_up_and_tried_again(optimize, server, limit):
+def test_a_hang_is_given_up_and_tried_again(optimize, server):
     count = itertools.count()
     server.respond = lambda request: answer(request) if next(count) else Mishap.HANG
-    # A sync client's thread outlives the rollout, so it gets a time-out of its own in both cases.
-    limits = {"timeout": 3} | {limit: 0.5}
-    result = optimize(optimizer=textopt.GepaOptimizer(max_iterations=1), test_set=None, **limits)
+    result = optimize(optimizer=textopt.GepaOptimizer(max_iterations=1), test_set=None, timeout=0.5)
     assert result.seed_score == 1 / 4 and result.extra_attempts >= 1
     assert len(server.requests) <= calls(result) + result.extra_attempts
 

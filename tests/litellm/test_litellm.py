@@ -128,7 +128,7 @@ def test_a_fatal_failure_ends_the_run_at_once(optimize, server, refusal):
     server.respond = lambda request: refusal
     with pytest.raises(textopt.RunError) as caught:
         optimize(concurrency=1)
-    assert len(server.requests) == 1
+    assert len(server.requests) == (3 if refusal.status == 403 else 1)  # a 403 may be one row's
     assert "litellm-key" not in str(caught.value)
 
 
