@@ -66,7 +66,9 @@ class SeedChanges:
             return best
         if known and len(pool.records) == records:
             texts |= {r.component: self._finished(r, w.text(w.changes)) for r, w in rewrites}
-            pool.admit([edit.parent], texts, edit.source, iteration, _UNPROVEN)
+            twin = pool.find(texts)
+            reason = f"it repeats candidate {twin.id}" if twin else _UNPROVEN
+            pool.admit([edit.parent], texts, edit.source, iteration, reason)
         return None
 
     def _is_due(self, changes: Sequence[Change]) -> bool:
