@@ -162,12 +162,14 @@ def test_a_reflection_model_that_always_refuses_ends_the_run_and_a_resume_reads_
 
 
 def test_with_nothing_to_gain_the_seed_mostly_comes_back(task):
-    noise = random.Random(0)
-    results = [
-        race(task, score=lambda d, o: noise.random() < 0.7, seed=n, concurrency=1, **NO_DEMOS)
-        for n in range(10)
-    ]
-    assert sum(result.best_id == 0 for result in results) >= 6
+    async def run(candidate, row):
+        return random.Random(f"{candidate['system']} {row['text']}").random() < 0.7
+
+    async def score(row, output):
+        return output
+
+    results = [race(task, run=run, score=score, seed=n, **NO_DEMOS) for n in range(20)]
+    assert sum(result.best_id == 0 for result in results) > 10
     assert not any(result.test_gain.significant for result in results)
 
 

@@ -119,7 +119,7 @@ def test_an_error_that_meets_every_call_is_stored_for_no_row(tmp_path, where, er
         outcomes(**parts)
     assert caught.value.cause is error
     good_calls = 10**6
-    assert len(with_status("scored", outcomes(**parts))) == 60
+    assert len(with_status("scored", outcomes(**parts, same_system=True))) == 60
 
 
 def test_an_outage_in_the_seeds_validation_is_stored_for_no_row(task, tmp_path):
@@ -131,7 +131,7 @@ def test_an_outage_in_the_seeds_validation_is_stored_for_no_row(task, tmp_path):
     with pytest.raises(textopt.RunError, match="keeps failing"):
         run(task, run=system, run_dir=tmp_path)
     assert not task.prompts
-    assert run(task, run_dir=tmp_path).candidates[0].failed == 0
+    assert run(task, run_dir=tmp_path, same_system=True).candidates[0].failed == 0
 
 
 def test_a_limit_for_a_minute_is_outlasted_though_it_names_no_wait(task, monkeypatch):

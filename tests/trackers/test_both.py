@@ -203,7 +203,7 @@ def test_a_passing_outage_or_a_lost_reply_loses_and_repeats_nothing(tracker, tas
 
 def test_a_row_too_large_is_the_only_one_lost(tracker, task):
     async def system(candidate, datum):
-        return "x" * 19_000 if datum is task.validation_set[3] else await task.run(candidate, datum)
+        return "x" * 19_000 if datum == task.validation_set[3] else await task.run(candidate, datum)
 
     tracker.before = lambda request: require(len(request.body) < 6_000, "too large", 413)
     result = run(task, run=system, reporters=[tracker.reporter()], max_metric_calls=60)

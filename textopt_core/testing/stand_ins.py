@@ -10,6 +10,8 @@ from typing import Any
 
 from textopt_core.adapters.function import FunctionAdapter
 from textopt_core.api.blocking import run_blocking
+from textopt_core.engine.connections import POOLS, Pools
+from textopt_core.engine.traffic import observe_http_clients
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.demos import parse_demos
 from textopt_core.protocols.records import Split
@@ -144,9 +146,12 @@ def try_adapter(adapter: Adapter, candidate: Mapping[str, str], datum: Any) -> R
     """Run one rollout with no engine around it, so that any exception reaches you."""
 
     async def once() -> Rollout:
+        observe_http_clients()
+        POOLS.set(pools := Pools())  # the caller's async client may belong to another event loop
         try:
             return await adapter.rollout(candidate, datum, _Context())
         finally:
+            await pools.aclose()
             await adapter.aclose()
 
     adapter.components(candidate)
