@@ -156,7 +156,7 @@ def new_demos(
         for demo in demos:
             known = blocks[name] + found.get(name, [])
             # A demo's text may differ from its row's, where personal data was replaced.
-            is_known = demo.origin in map(search.origin_of, blocks[name])
+            is_known = demo.origin in set(map(search.origin_of, blocks[name]))
             if not is_known and all(demo.input != each.input for each in known):
                 found.setdefault(name, []).append(demo)
     return found
