@@ -41,7 +41,7 @@ def test_the_chain_handed_back_sends_what_was_scored(task, llm, server, options,
     assert result.test_gain > 0
     assert (texts(chain), texts(result.runnable)) == (seed, result.best_candidate)
     asyncio.run(result.runnable.ainvoke(task.test_set[0]))
-    assert server.requests[-1].body in scored[-16:]
+    assert server.requests[-1].body in scored[-32:]
     assert len(scored) == result.usage.model_calls + result.test_usage.model_calls
     assert result.test_usage.cost_usd == pytest.approx(32 * (100 * 0.15 + 10 * 0.6) / 1e6)
     assert all(body.keys() <= {"messages", "model", "stream"} for body in scored)
