@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from bench.real.entrants import ENTRANTS
+from bench.real.tasks import TASKS
 
 PEERS = [("gepa", 400), ("gepa_tuned", 400), ("gepa", 1200)]
 
@@ -32,7 +33,8 @@ def table(heading, rows):
 
 def scores(results):
     """Each task's mean test score over the seeds, with the winner's characters."""
-    tasks = list(dict.fromkeys(task for runs in results.values() for task, _ in runs))
+    present = dict.fromkeys(task for runs in results.values() for task, _ in runs)
+    tasks = [task for task in dict.fromkeys([*TASKS, *present]) if task in present]
     rows = []
     for entrant, runs in results.items():
         by_task = [[run for (task, _), run in runs.items() if task == each] for each in tasks]
