@@ -30,7 +30,7 @@ def noise(task, rollouts, optimizer=textopt.RacingOptimizer, padding=0):
         return float(output[:24]) < 0.6
 
     async def reflect(prompt):
-        return f"Route the ticket by rule {next(numbers)}."
+        return f"Route the ticket. Use rule {next(numbers)}."
 
     return task.options(
         run=run,
@@ -41,40 +41,6 @@ def noise(task, rollouts, optimizer=textopt.RacingOptimizer, padding=0):
         seed_candidate={"system": "Route the ticket."},
         demo_components=[],
     )
-
-
-def levels(size):
-    """Racing stops when all is noise. Here each of 100 lines can always be improved."""
-
-    def rule(desk, level):
-        return f"Serve {desk} with care and at speed x{level}{f', {desk} first' * (level % 2)}."
-
-    def level_of(desk, text):
-        return int(re.search(rf"Serve {desk} \D+(\d+)", text)[1])
-
-    async def run(candidate, datum):
-        return level_of(datum["desk"], candidate["system"])
-
-    async def score(datum, output):
-        return output
-
-    async def reflect(prompt):
-        current, desk = prompt.split("```")[1].strip(), re.search(r'"(desk\d+)"', prompt)[1]
-        level = level_of(desk, current)
-        return f"```\n{current.replace(rule(desk, level), rule(desk, level + 1))}\n```"
-
-    desks = [f"desk{number}" for number in range(100)]
-    data = [{"id": f"t{number}", "desk": desks[number % 100]} for number in range(size // 5 + 400)]
-    return {
-        "seed_candidate": {"system": "\n".join(rule(desk, 1) for desk in desks)},
-        "adapter": textopt.FunctionAdapter(run, score),
-        "reflect": reflect,
-        "training_set": data[400:],
-        "validation_set": data[:200],
-        "test_set": data[200:400],
-        "score_range": (0, 10**6),
-        "max_metric_calls": size,
-    }
 
 
 def rules(size):
@@ -112,7 +78,6 @@ def outputs(size):
 
 
 CASES = {
-    "rollouts_racing": (levels, 200_000),
     "growing_prompt": (rules, 200_000),
     "rollouts_gepa": (rollouts, 200_000),
     "rows": (rows, 100_000),

@@ -35,7 +35,8 @@ def without_reasoning(output: Any, depth: int = 8) -> Any:
     The output is never changed. If it has no reasoning, the same object is returned.
     """
     if isinstance(output, str):
-        while _MARK.search(output) and (answer := _BLOCK.sub("", output)) != output:
+        has_bracket = any(each in output for each in "<[◁")  # far faster than the pattern
+        while has_bracket and _MARK.search(output) and (answer := _BLOCK.sub("", output)) != output:
             output = answer
         return output
     if depth == 0:  # an output may contain itself
