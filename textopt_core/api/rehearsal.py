@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from textopt_core.engine.plan import Plan
+from textopt_core.engine.pricing import CHARACTERS_A_TOKEN
 from textopt_core.engine.prompting import fenced
 from textopt_core.protocols.adapter import Adapter, Component, Rollout, RolloutContext
 from textopt_core.protocols.plain import Plain, as_text
@@ -16,7 +17,6 @@ from textopt_core.protocols.usage import Model, models_of, record_usage
 
 Tokens: TypeAlias = tuple[int, int]
 
-_CHARACTERS_A_TOKEN = 4
 # Later candidates score a little higher, so that a search does not give up and seem cheap.
 _DRIFT = 0.004
 _FREE_ANSWER = "word " * 160
@@ -73,8 +73,8 @@ def _charge(
     models: tuple[Model, ...] | None, tokens: Tokens | None, read: str, written: str
 ) -> None:
     counts = tokens or (
-        1 + len(read) // _CHARACTERS_A_TOKEN,
-        1 + len(written) // _CHARACTERS_A_TOKEN,
+        1 + len(read) // CHARACTERS_A_TOKEN,
+        1 + len(written) // CHARACTERS_A_TOKEN,
     )
     for name, provider in dict.fromkeys((model.name, model.provider) for model in models or ()):
         record_usage(name, *counts, provider=provider)

@@ -17,7 +17,7 @@ from textopt_core.engine.splits import Splits
 from textopt_core.protocols.events import Budget, Spend
 
 # Later candidates are longer than those measured so far, so they are slower and dearer.
-_MARGIN = 1.25
+MARGIN = 1.25
 _UNLIMITED = 10**12
 SHARE_FOR_TEST = 1 / 3
 # A call that is about to finish at the deadline has been paid for.
@@ -149,7 +149,7 @@ class Accounts:
         """
         facts = self._journal.facts
         needed = facts.get("seconds_to_reflect", 0) + rollouts * facts.get("seconds_a_rollout", 0)
-        if needed * _MARGIN >= self.seconds_left:
+        if needed * MARGIN >= self.seconds_left:
             self._journal.put(seconds_to_reflect=0, seconds_a_reflection=0, seconds_a_rollout=0)
 
     def reading(self, pending: int, lost: int) -> Reading:
@@ -192,22 +192,22 @@ class Accounts:
     def _reflections_left(self, totals: Totals, sweep: int, each: int) -> dict[str, int]:
         left, facts = {}, self._journal.facts
         if self._budget.max_cost_usd:
-            dollars = self._dollars_left(totals, "reflection") - sweep * self._recent_cost * _MARGIN
+            dollars = self._dollars_left(totals, "reflection") - sweep * self._recent_cost * MARGIN
             price = totals.charges["reflection"].picodollars / max(1, totals.calls["reflection"])
             left["max_cost_usd"] = _how_many(dollars, price / PICO + each * self._recent_cost)
         if self._budget.max_seconds:
             pace = facts.get("seconds_a_rollout", 0)
-            seconds = self.seconds_left - sweep * pace * _MARGIN
+            seconds = self.seconds_left - sweep * pace * MARGIN
             count = _how_many(seconds, facts.get("seconds_a_reflection", 0) + each * pace)
             # Fewer at once may take as long as the last batch did, and more may have to queue.
-            fits = seconds > facts.get("seconds_to_reflect", 0) * _MARGIN
+            fits = seconds > facts.get("seconds_to_reflect", 0) * MARGIN
             left["max_seconds"] = count if fits else 0
         return left
 
     def _dollars_left(self, totals: Totals, kind: Kind) -> float:
         cap = self._budget.max_cost_usd or math.inf
         for_test = min(
-            cap * SHARE_FOR_TEST, 2 * len(self._splits.test) * self._recent_cost * _MARGIN
+            cap * SHARE_FOR_TEST, 2 * len(self._splits.test) * self._recent_cost * MARGIN
         )
         return cap - totals.picodollars / PICO - (0 if kind == "test" else for_test)
 
@@ -215,4 +215,4 @@ class Accounts:
 def _how_many(amount: float, each: float) -> int:
     if amount <= 0:
         return 0
-    return int(min(_UNLIMITED, amount / (each * _MARGIN))) if each else _UNLIMITED
+    return int(min(_UNLIMITED, amount / (each * MARGIN))) if each else _UNLIMITED

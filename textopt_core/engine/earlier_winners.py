@@ -38,5 +38,4 @@ def recall_winners(wiring: Wiring, pool: Pool, search: Search) -> None:
             if len(outcomes) == len(search.validation):
                 search.scale.see(outcomes)
                 pool.add_sweep(winner, outcomes)
-                if pool.beats_leader(winner):
-                    pool.lead(winner)
+                pool.lead_if_better(winner)

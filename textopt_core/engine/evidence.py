@@ -8,17 +8,28 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from textopt_core.protocols.plain import CUT, Json, as_text
+from textopt_core.engine.task import Task
+from textopt_core.protocols.plain import CUT, Json, Plain, as_text
+from textopt_core.protocols.records import Row
 
 Record: TypeAlias = Mapping[str, Json]
 
 RUN_HEADING = "### Run "
-_ANSWER = "Reference answer"
+ANSWER = "Reference answer"
 # A paragraph this long is shown once, however many records have it.
 _LEAST_SHARED = 200
 # Fewer records are shown rather than cutting each to less than this.
 _LEAST_RECORD = 1_500
 _LEAST_TEXT = 40
+
+
+def row_record(task: Task, row: Row) -> Record:
+    """A row that was not run: its input, and its reference answer if it has one."""
+    plain = Plain()
+    record = {"Input": plain(task.adapter.reader.input(row.datum))}
+    if (answer := task.gold(row.datum)) is not None:
+        record[ANSWER] = plain(answer)
+    return record
 
 
 def fitting(records: Sequence[Record], limit: int) -> Sequence[Record]:
@@ -51,9 +62,9 @@ def render_examples(records: Sequence[Record], limit: int) -> str:
         given = record["Input"]
         if isinstance(given, dict) and len(given) == 1:
             [given] = given.values()
-        return f"{json.dumps(given, ensure_ascii=False)} => {as_text(record[_ANSWER])}"
+        return f"{json.dumps(given, ensure_ascii=False)} => {as_text(record[ANSWER])}"
 
-    return _render(sorted(records, key=lambda record: as_text(record[_ANSWER])), limit, line)
+    return _render(sorted(records, key=lambda record: as_text(record[ANSWER])), limit, line)
 
 
 def excerpt(text: str, most: int, clue: str = "") -> str:
@@ -92,7 +103,7 @@ def _render(records: Sequence[Record], limit: int, show: Callable[[int, Record],
 
 
 def _shortened(record: Record, most: int) -> Json:
-    answer = record.get(_ANSWER)
+    answer = record.get(ANSWER)
     clue = answer if isinstance(answer, str) else ""
     return _mapped(record, lambda text: excerpt(text, most, clue))
 

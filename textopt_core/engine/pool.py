@@ -100,6 +100,10 @@ class Pool:
     def beats_leader(self, candidate: Candidate) -> bool:
         return self._scale.beats(self.sweeps[candidate.id], self.sweeps[self.leader.id])
 
+    def lead_if_better(self, candidate: Candidate) -> None:
+        if self.beats_leader(candidate):
+            self.lead(candidate)
+
     def lead(self, candidate: Candidate) -> None:
         """Make a validated candidate the one to return, unless it does not beat the seed."""
         marks = self.sweeps[candidate.id]

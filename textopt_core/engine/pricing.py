@@ -13,6 +13,7 @@ from textopt_core.protocols.usage import Model, ModelCall, Price, Usage
 
 # Whole picodollars add up to the same total in any order; floats do not.
 PICO = 10**12
+CHARACTERS_A_TOKEN = 4
 
 
 class Charge(NamedTuple):

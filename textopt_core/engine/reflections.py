@@ -12,11 +12,18 @@ from textopt_core.adapters.untraced import untraced
 from textopt_core.engine.call import Call
 from textopt_core.engine.dispatcher import Dispatcher
 from textopt_core.engine.edits import Rewrite, diff_in, patched
-from textopt_core.engine.evidence import excerpt, fitting, render_examples, render_records
+from textopt_core.engine.evidence import (
+    ANSWER,
+    excerpt,
+    fitting,
+    render_examples,
+    render_records,
+    row_record,
+)
 from textopt_core.engine.failures import is_filtered
 from textopt_core.engine.personal_data import mask_for
 from textopt_core.engine.plan import Plan, describe
-from textopt_core.engine.pricing import Pricing
+from textopt_core.engine.pricing import CHARACTERS_A_TOKEN, Pricing
 from textopt_core.engine.prompting import (
     MAX_EVIDENCE,
     build_reflection_prompt,
@@ -29,7 +36,7 @@ from textopt_core.engine.traffic import outages_raised
 from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.demos import Demo
 from textopt_core.protocols.events import ReflectionFinished
-from textopt_core.protocols.plain import Json, Plain, digest
+from textopt_core.protocols.plain import Json, digest
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import PromptBuilder, ReflectionRequest, Reply, as_reply
 from textopt_core.protocols.usage import models_of
@@ -38,7 +45,6 @@ _LEAST_EVIDENCE = 2_000
 _OTHER_TEXTS = 6_000
 # Under a cap on dollars, reading one prompt's evidence may take this share of the cap.
 _SHARE_FOR_EVIDENCE = 0.05
-_CHARACTERS_A_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -113,7 +119,7 @@ class Reflections:
         price = Pricing(plan.task.prices).input_token(models_of(plan.task.writer))
         if price and (cap := plan.task.max_cost_usd):
             tokens = _SHARE_FOR_EVIDENCE * cap / price
-            self._most_evidence = int(min(tokens * _CHARACTERS_A_TOKEN, sys.maxsize))
+            self._most_evidence = int(min(tokens * CHARACTERS_A_TOKEN, sys.maxsize))
 
     async def ask(self, prompts: Sequence[str], iteration: int) -> list[Reply | None]:
         """The model's replies; None for a call that was lost."""
@@ -153,9 +159,10 @@ class Reflections:
             return Draft(str(reply), str(reason))
         if echoes_prompt(text, current):
             return Draft(text, "it repeats the reflection prompt")
-        rewrite, written = Rewrite(current, text, request.seed_text), self.finished(revision, text)
+        rewrite = Rewrite(current, text, request.seed_text)
         if revision.append:
             return Draft(self.finished(revision, _appended(current, rewrite.text())))
+        written = self.finished(revision, text)
         if not rewrite.is_partial and (objection := component.objection(written)):
             return Draft(written, objection)
         return Draft(self.finished(revision, rewrite.text()), None, rewrite)
@@ -173,7 +180,7 @@ class Reflections:
             if len(text) <= room - most // 2:
                 rejected.append(text)
                 room -= len(text)
-        labelled = [record for row in revision.examples if (record := self._labelled(row))]
+        labelled = [r for row in revision.examples if ANSWER in (r := row_record(task, row))]
         for_runs = room // 2 if labelled else room
         evidence = render_records(fitting(records, for_runs), for_runs)
         room -= len(evidence)
@@ -192,12 +199,6 @@ class Reflections:
             # A cap below the seed's length is the user's own request to cut it.
             "" if cap is not None and len(seed) > cap else seed,
         )
-
-    def _labelled(self, row: Row) -> dict[str, Json] | None:
-        plain, reader = Plain(), self._task.adapter.reader
-        if (answer := (self._task.gold_output or reader.expected)(row.datum)) is None:
-            return None
-        return {"Input": plain(reader.input(row.datum)), "Reference answer": plain(answer)}
 
     def _system(self, revision: Revision, room: int) -> str:
         """The models that the revised text is for, and the texts that it must work with."""

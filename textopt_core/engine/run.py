@@ -198,8 +198,7 @@ class _Run:
         waiting = [record for record in pool.records if record.status == "proposed"]
         if len(pool.sweeps) == 1 and waiting and (latest := pool.find(waiting[-1].texts)):
             await self._search.validate(latest)
-            if pool.beats_leader(latest):
-                pool.lead(latest)
+            pool.lead_if_better(latest)
 
     async def _finish(self) -> Result:
         await self._dispatcher.drain()

@@ -275,8 +275,7 @@ class Search:
             ):
                 self.scale.see(outcomes)
                 self._add_sweep(candidate, outcomes)
-                if self._pool.beats_leader(candidate):
-                    self._pool.lead(candidate)
+                self._pool.lead_if_better(candidate)
 
     def _add_sweep(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
         self._validating.pop(candidate, None)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from textopt_core.engine.accounts import SHARE_FOR_TEST
+from textopt_core.engine.accounts import MARGIN, SHARE_FOR_TEST
 from textopt_core.engine.plan import Plan
 from textopt_core.engine.pricing import Pricing
 from textopt_core.engine.splits import LEAST_HELD_OUT, VALIDATIONS_IN_A_BUDGET
@@ -41,7 +41,7 @@ def fit_splits(plan: Plan, cost: RolloutCost, rows_run: int) -> None:
     dollars, seconds = task.max_cost_usd or math.inf, task.max_seconds or math.inf
     test_rows = len(splits.test)
     if task.test_set is None:
-        affordable = _count(SHARE_FOR_TEST * dollars, 1.25 * (cost.dollars + later))
+        affordable = _count(SHARE_FOR_TEST * dollars, MARGIN * (cost.dollars + later))
         test_rows = int(min(test_rows, max(LEAST_HELD_OUT, affordable)))
     if task.max_cost_usd:
         dollars -= min(SHARE_FOR_TEST * dollars, test_rows * (cost.dollars + later))

@@ -121,6 +121,10 @@ class Task:
     def can_reflect(self) -> bool:
         return self.writer is not None
 
+    def gold(self, datum: Any) -> Any:
+        """The row's ideal output, or None."""
+        return (self.gold_output or self.adapter.reader.expected)(datum)
+
     def length_cap(self, component: str) -> int | None:
         cap = self.max_length
         return cap.get(component) if isinstance(cap, Mapping) else cap

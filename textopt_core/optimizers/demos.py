@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice, zip_longest
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from textopt_core.engine.search import Search
 from textopt_core.measurement.splitting import are_classes
@@ -19,16 +19,11 @@ MOST_LABELLED = 24
 _FEWEST_LABELLED = 8
 
 
-def gold(search: Search, row: Row) -> Any:
-    """The row's ideal output, or None."""
-    return (search.task.gold_output or search.task.adapter.reader.expected)(row.datum)
-
-
 def by_label(search: Search, rows: Iterable[Row]) -> list[list[Row]]:
     """The rows that have an answer, grouped by it."""
     groups, plain = defaultdict(list), Plain()
     for row in rows:
-        if (answer := gold(search, row)) is not None:
+        if (answer := search.task.gold(row.datum)) is not None:
             groups[as_text(plain(answer))].append(row)
     return list(groups.values())
 
@@ -61,7 +56,7 @@ def labelled_demo(
 
     Where earlier steps make that step's input, it is read from `outcome`, a rollout of the row.
     """
-    if not search.components[component].final or (answer := gold(search, row)) is None:
+    if not search.components[component].final or (answer := search.task.gold(row.datum)) is None:
         return None
     given = search.task.adapter.demo_input(component, row.datum)
     if given is None and outcome and (seen := harvested_demo(search, component, outcome)):
