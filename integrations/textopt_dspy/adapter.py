@@ -11,6 +11,7 @@ import dspy
 from dspy.adapters.utils import _get_adapter
 
 from textopt_core import Adapter, Component, Model, Rollout, RolloutContext, SetupError, Step
+from textopt_core.adapters.chat import refuse_answered
 from textopt_core.adapters.given_texts import require_names
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.calling import as_async
@@ -92,6 +93,7 @@ class DSPyAdapter(Adapter):
 
     def check_row(self, datum: Any) -> None:
         given = self.reader.input(datum)
+        refuse_answered(given)
         known = {name for each in self._predictors.values() for name in each.signature.input_fields}
         for name in given.keys() - known - self._signature.parameters.keys():
             if name in self.reader.outputs:

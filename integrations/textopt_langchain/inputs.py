@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from langchain_core.prompts import BasePromptTemplate
+from langchain_core.messages import convert_to_openai_messages
+from langchain_core.prompts import BasePromptTemplate, ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.runnables import RunnableParallel, RunnablePassthrough, RunnableSequence
 from langchain_core.runnables.base import RunnableBindingBase
 
+from textopt_core.adapters.chat import refuse_answered
 from textopt_core.protocols.errors import SetupError
 from textopt_langchain.private import input_keys
 
@@ -22,11 +25,13 @@ class InputNeeds:
         variables: Those of the prompt that it starts with.
         whole: The variable that `{"name": RunnablePassthrough()} | prompt` gives the whole input.
         state_keys: Those that the graph it starts with reads. A graph drops all others silently.
+        last_turns: The variable whose messages end the request. Earlier ones are only history.
     """
 
     variables: tuple[str, ...] = ()
     whole: str | None = None
     state_keys: tuple[str, ...] = ()
+    last_turns: str | None = "messages"
 
     @classmethod
     def of(cls, runnable: Any) -> Self:
@@ -38,9 +43,14 @@ class InputNeeds:
                 first = first.bound
         steps = first.steps__ if isinstance(first, RunnableParallel) else {}
         passed = (n for n in _variables(second) if type(steps.get(n)) is RunnablePassthrough)
-        return cls(_variables(first), next(passed, None), input_keys(first))
+        return cls(_variables(first), next(passed, None), input_keys(first), _last_turns(first))
 
     def check(self, given: Any) -> None:
+        turns = given.get(self.last_turns) if isinstance(given, Mapping) else given
+        if isinstance(turns, list | tuple):
+            with suppress(ValueError, NotImplementedError, TypeError, KeyError):  # it is no message
+                turns = convert_to_openai_messages(turns[-1:])
+            refuse_answered(turns)
         if not isinstance(given, Mapping):
             return
         if self.whole:
@@ -61,6 +71,18 @@ class InputNeeds:
 
 def _variables(step: Any) -> tuple[str, ...]:
     return tuple(step.input_variables) if isinstance(step, BasePromptTemplate) else ()
+
+
+def _last_turns(step: Any) -> str | None:
+    messages: list[Any] = step.messages if isinstance(step, ChatPromptTemplate) else []
+    names = [m.variable_name if isinstance(m, MessagesPlaceholder) else None for m in messages]
+    if names and names[-1] not in (None, "agent_scratchpad"):
+        return names[-1]
+    is_history = "messages" in names and any(
+        getattr(each, "prompt", None) and each.input_variables
+        for each in messages[names.index("messages") :]
+    )
+    return None if is_history else "messages"
 
 
 def _listed(names: Iterable[str]) -> str:

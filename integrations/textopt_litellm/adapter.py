@@ -130,12 +130,7 @@ class LiteLLMAdapter(ScoredAdapter):
             self.messages({}, datum)
         except KeyError as error:
             raise SetupError(f"its input has no {error}. Map the row with to_input=.") from None
-        last = self._conversation(len(self._messages) - 1, self.reader.input(datum))
-        if last and last[-1]["role"] == "assistant":
-            raise SetupError(
-                "its messages end in the assistant's turn, which would show the model an answer. "
-                "Remove that turn, or put the variable among other words to send a transcript."
-            )
+        chat.refuse_answered(self._conversation(len(self._messages) - 1, self.reader.input(datum)))
 
     def demo_input(self, component: str, datum: Any) -> Any:
         values = self.reader.input(datum)

@@ -49,6 +49,14 @@ LAYOUTS = {
         lambda q, a: {"messages": [user(q), assistant(a)], "label": a},
         "--expected label",
     ),
+    "chat with a label that differs": (
+        lambda q, a: {"messages": [user(q), assistant(f"I say {a}.")], "expected": a},
+        "",
+    ),
+    "nested chat with a nested label": (
+        lambda q, a: {"body": {"messages": [user(q), assistant(f"I say {a}.")], "label": a}},
+        "--input messages --expected body.label",
+    ),
     "chat as pandas writes it": (lambda q, a: {"messages": repr([user(q), assistant(a)])}, ""),
     "nested chat": (
         lambda q, a: {"body": {"messages": [user(q), assistant(a)]}},

@@ -37,3 +37,10 @@ def test_a_program_changes_only_its_copy_of_a_row(triage):
     row = dspy.Example(ticket="my invoice", turns=["my invoice"], queue="billing")
     assert evaluate(Popping(), triage, [row.with_inputs("ticket", "turns")]).test_score == 1
     assert row.turns == ["my invoice"]
+
+
+def test_a_chat_that_ends_in_the_answer_is_refused(triage):
+    turns = [{"role": "user", "content": "My invoice"}, {"role": "assistant", "content": "Billing"}]
+    row = dspy.Example(messages=turns, queue="billing").with_inputs("messages")
+    with pytest.raises(textopt.SetupError, match="the assistant's turn"):
+        evaluate(dspy.Predict("messages -> queue"), triage, [row])

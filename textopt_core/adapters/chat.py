@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plain import as_text
 
 DEMOS = "demos"
@@ -69,6 +70,16 @@ def conversation(value: Any) -> list[dict[str, Any]]:
         more = {name: fields[name] for name in _MESSAGE_FIELDS if fields.get(name)}
         turns.append({"role": role, "content": fields.get("content", fields.get("value")), **more})
     return turns
+
+
+def refuse_answered(given: Any, field: str = "messages") -> None:
+    """Refuse an input that is a chat with the assistant's turn last, or has one in `field`."""
+    turns = conversation(given.get(field) if isinstance(given, Mapping) else given)
+    if turns and turns[-1]["role"] == "assistant":
+        raise SetupError(
+            "its messages end in the assistant's turn, which would show the model an answer. "
+            "Remove that turn. To have a whole conversation graded, send it as a transcript."
+        )
 
 
 def text_of(message: Mapping[str, Any]) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from textopt_core.adapters.chat import refuse_answered
 from textopt_core.adapters.scored import ScoredAdapter
 from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
@@ -66,6 +67,10 @@ class PipelineAdapter(ScoredAdapter):
                     components[name], demos=name == module.demos, final=module is self._modules[-1]
                 )
         return components
+
+    def check_row(self, datum: Any) -> None:
+        super().check_row(datum)
+        refuse_answered(self.reader.input(datum))
 
     def demo_input(self, component: str, datum: Any) -> Any:
         return self.reader.input(datum) if component == self._modules[0].demos else None

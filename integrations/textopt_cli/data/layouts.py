@@ -41,10 +41,12 @@ def with_reference(row: dict[str, Any], column: str, whole_chats: bool) -> dict[
         else:
             found = (promptfoo.reference(row), row.get("ideal"), _outputs(row), reply, answer)
             answer = next((each for each in found if each is not None), None)
-    if answer is None:
-        return row
     answer = _content(answer)
-    return (row | rest if answer == reply and not whole_chats else row) | {column: answer}
+    # Under another name, a chat with its own label may be there to be graded, reply and all.
+    is_chat_row = any(path.split(".")[-1] == "messages" for path in paths_of([rest]))
+    is_answered = is_chat_row or (answer is not None and answer == reply)
+    row = row | rest if is_answered and not whole_chats else row
+    return row if answer is None else row | {column: answer}
 
 
 def holds_answer(path: str, column: str) -> bool:
