@@ -28,6 +28,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.requests.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
         answer = self.server.respond(self.path + self.server.requests[-1])
+        if answer is None:  # the connection drops
+            self.close_connection = True
+            return
         body, status, headers = answer if isinstance(answer, Answer) else Answer(answer)
         is_stream = isinstance(body, str)
         payload = (body if is_stream else json.dumps(body)).encode()

@@ -90,10 +90,6 @@ def _is_litellm(client: Any) -> bool:
     return bool(kinds_of(client) & {"LiteLLMClient", "AsyncLiteLLMClient"})
 
 
-class _NeverRaised(Exception):
-    """Stands in for the error on which autoevals would try a hundred times more."""
-
-
 def _metered_client(client: Any, timeout: float) -> Any:
     from autoevals.oai import LLMClient
 
@@ -122,7 +118,6 @@ def _metered_client(client: Any, timeout: float) -> Any:
     )
     # Naming a method keeps autoevals from wrapping the client in Braintrust's tracing.
     metered = LLMClient(openai=api, embed=api.embeddings.create, is_async=True)
-    metered.RateLimitError = _NeverRaised
     for method in ("complete", "embed", "moderation"):
         setattr(metered, method, _sync_or_async(getattr(metered, method)))
     return metered

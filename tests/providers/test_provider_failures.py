@@ -4,6 +4,7 @@ import asyncio
 import time
 
 import pytest
+from anthropic import Anthropic
 from openai import AsyncOpenAI, OpenAI
 
 import provider_apis as apis
@@ -27,6 +28,40 @@ def test_only_the_engine_retries(api, make, status):
     done = evaluate(chain(make(api.url)))
     assert (done["candidate"].score, done.extra_attempts, len(api.requests)) == (1, 2, 3)
     assert (done.usage.model_calls, done.usage.input_tokens) == (1, 1000)
+
+
+@pytest.mark.parametrize("sdk", ["openai", "async openai", "anthropic"])
+def test_only_the_engine_retries_a_dropped_connection_of_the_users_own_client(api, sdk):
+    api.answers(None, None, apis.message() if sdk == "anthropic" else completion())
+    options = {"base_url": api.url, "api_key": KEY}
+
+    async def ask(*args):
+        if sdk == "anthropic":
+            return Anthropic(**options).messages.create(**ASKED, max_tokens=9).content[0].text
+        if sdk == "openai":
+            return OpenAI(**options).chat.completions.create(**ASKED).choices[0].message.content
+        async with AsyncOpenAI(**options) as client:
+            return (await client.chat.completions.create(**ASKED)).choices[0].message.content
+
+    done = evaluate(function(ask))
+    assert (done["candidate"].score, done.extra_attempts, len(api.requests)) == (1, 2, 3)
+
+
+def test_only_the_engine_retries_for_autoevals_in_the_users_own_function(api):
+    from autoevals import LLMClassifier
+
+    verdict = completion()
+    call = {"name": "select_choice", "arguments": '{"choice": "Y", "reasons": "It is."}'}
+    verdict["choices"][0]["message"]["tool_calls"] = [
+        {"id": "1", "type": "function", "function": call}
+    ]
+    api.answers(refusal(429), refusal(429), verdict)
+    client = OpenAI(base_url=api.url, api_key=KEY)
+    judge = LLMClassifier("right", "{{output}}?", {"Y": 1}, model="gpt-4o-mini", client=client)
+    done = evaluate(function(lambda *args: "billing", lambda row, output: judge(output).score))
+    assert (done["candidate"].score, done.extra_attempts, len(api.requests)) == (1, 2, 3)
+    api.answers(refusal(429, headers=[("x-should-retry", "false")]), verdict)
+    assert judge("billing").score == 1  # outside a run, it retries as it did
 
 
 @each_provider

@@ -6,6 +6,7 @@ whichever framework makes it. Outside a run, the wrappers do nothing.
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -82,6 +83,9 @@ def observe_http_clients() -> None:
         ("aiohttp", "ClientResponse.read", _aiohttp_read),
         ("botocore.httpsession", "URLLib3Session.send", _botocore_send),
         ("botocore.endpoint", "Endpoint._needs_retry", _botocore_needs_retry),
+        ("openai._models", "FinalRequestOptions.get_max_retries", _sdk_max_retries),
+        ("anthropic._models", "FinalRequestOptions.get_max_retries", _sdk_max_retries),
+        ("autoevals.oai", "prepare_openai", _autoevals_client),
         ("concurrent.futures.thread", "ThreadPoolExecutor.submit", submit_with_meter),
         ("textopt_core.protocols.calling", "DaemonThreads.submit", submit_with_meter),
         ("threading", "Thread.start", start_with_meter),
@@ -113,7 +117,7 @@ def _checked(model: str, request: Any, response: Any) -> Any:
     if response.is_success and (error := _charge(model, request, response.content).error()):
         response = type(response)(status_of(error) or 502, json={"error": error}, request=request)
     if response.is_error:
-        response.headers["x-should-retry"] = "false"  # the OpenAI and Anthropic SDKs obey this
+        response.headers["x-should-retry"] = "false"  # SDKs made by Stainless obey this
         _note_failure(ModelRequestError(response))
     return response
 
@@ -153,6 +157,22 @@ def _botocore_needs_retry(decide: Any, endpoint: Any, args: Any, kwargs: Any) ->
     if METER.get() is not None and any(map(MODEL_PATH.search, urls)):
         return False
     return decide(*args, **kwargs)
+
+
+def _sdk_max_retries(decide: Any, options: Any, args: Any, kwargs: Any) -> Any:
+    """A dropped connection has no response that could carry `x-should-retry`."""
+    if METER.get() is not None and MODEL_PATH.search(_url(options)):
+        return 0
+    return decide(*args, **kwargs)
+
+
+def _autoevals_client(prepare: Any, module: Any, args: Any, kwargs: Any) -> Any:
+    """autoevals tries a hundred times on the errors that its client names, so it names none."""
+    client = prepare(*args, **kwargs)
+    if METER.get() is not None:
+        client = copy.copy(client)
+        client.RateLimitError = ()
+    return client
 
 
 def _first(args: Any, kwargs: Any) -> Any:
