@@ -116,3 +116,37 @@ def test_a_test_score_that_leaves_rows_out_is_pointed_out(task):
     comparison = textopt.compare(entrants, [0])
     assert codes(comparison) == ["unmeasured_rows"]
     assert "'fragile'" in str(comparison) and "'sound'" not in str(comparison)
+
+
+def evaluated(numbers, score=lambda row, output: row["n"] < 4):
+    adapter = textopt.FunctionAdapter(lambda texts, row: "", score)
+    return textopt.evaluate({"text": "Hi"}, adapter=adapter, rows=[{"n": n} for n in numbers])
+
+
+def test_entrants_are_ranked_on_the_rows_that_they_share():
+    easy = evaluated(range(4), lambda row, output: row["n"] < 3)
+    comparison = textopt.compare({"easy rows": easy, "all rows": evaluated(range(10))}, [0])
+    means = [(each.entrant, each.mean) for each in comparison.summaries]
+    assert means == [("all rows", 1), ("easy rows", 0.75)] and "unshared_rows" in codes(comparison)
+
+
+def test_entrants_on_other_rows_are_refused_after_one_seed():
+    seeds = []
+    entrants = {"a": evaluated([0, 1]), "b": lambda seed: seeds.append(seed) or evaluated([8, 9])}
+    with pytest.raises(textopt.SetupError, match="different test rows"):
+        textopt.compare(entrants, range(3))
+    assert seeds == [0]
+
+
+def test_a_search_and_an_evaluation_count_a_missing_score_alike(task, tmp_path):
+    def score(row, output):
+        return None if row in task.test_set[:4] else 1.0
+
+    adapter = textopt.FunctionAdapter(task.run, score)
+    best = run(task, adapter=adapter, run_dir=tmp_path, max_metric_calls=40).best_candidate
+    entrants = {
+        "search": textopt.load_run(tmp_path),
+        "evaluation": textopt.evaluate(best, adapter=adapter, rows=task.test_set),
+    }
+    means = {each.mean for each in textopt.compare(entrants, [0]).summaries}
+    assert means == {1 - 4 / len(task.test_set)}

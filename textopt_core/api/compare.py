@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from textopt_core.api.blocking import run_blocking
@@ -96,7 +96,8 @@ def compare(
 ) -> Comparison:
     """Run each entrant on each seed, and rank them by mean test score.
 
-    It pays for a whole run of each entrant on each seed. An entrant that raises ends it.
+    It pays for a whole run of each entrant on each seed. An entrant that raises ends it. The runs
+    of one seed are scored on the rows that they share, and are refused if they share none.
 
     Args:
         entrants: By name, a function of the seed, sync or async, that returns a `Result` or any
@@ -108,7 +109,7 @@ def compare(
     seeds = list(seeds) if isinstance(seeds, Iterable) else []
     _check(entrants, seeds, concurrency)
     jobs = [(name, seed) for seed in seeds for name in entrants]
-    results = []
+    results: list[Any] = []
     with ThreadPoolExecutor(concurrency, "textopt-compare") as threads:
         # In the caller's own thread, a run hears Ctrl-C.
         each_of = map if concurrency == 1 else threads.map
@@ -116,14 +117,18 @@ def compare(
             for result in each_of(lambda job: _run(entrants[job[0]], *job), jobs):
                 results.append(result)
                 basis = _basis(results)
+                if len(results) % len(entrants) == 0:  # refuse before another seed is paid for
+                    _on_shared_rows(results[-len(entrants) :], basis)
         finally:
             threads.shutdown(cancel_futures=True)
+    by_seed = (results[at : at + len(entrants)] for at in range(0, len(jobs), len(entrants)))
+    scores, left_out = zip(*(_on_shared_rows(each, basis) for each in by_seed), strict=True)
     runs = [
-        ComparedRun(name, seed, float(getattr(result, basis)), result)
-        for (name, seed), result in zip(jobs, results, strict=True)
+        ComparedRun(*job, score, result)
+        for job, score, result in zip(jobs, chain(*scores), results, strict=True)
     ]
     summaries = _summaries({name: [r for r in runs if r.entrant == name] for name in entrants})
-    return Comparison(summaries, runs, list(_warnings(summaries, runs, basis)))
+    return Comparison(summaries, runs, list(_warnings(summaries, runs, basis, max(left_out))))
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -183,6 +188,25 @@ def _basis(results: Sequence[Any]) -> str:
     )
 
 
+def _on_shared_rows(results: Sequence[Any], basis: str) -> tuple[list[float], int]:
+    """The scores of one seed's runs over the same rows, and how many rows that leaves out."""
+    split = "test" if basis == "test_score" else "validation"
+    rows = [getattr(result, "row_scores", {}).get(split) for result in results]
+    ids = [set(each) for each in rows if each] or [set()]
+    shared = set.intersection(*ids)
+    left_out = len(set.union(*ids) - shared)
+    # An object that does not name its rows cannot be scored on a part of them.
+    if left_out and not (shared and all(rows)):
+        raise SetupError(
+            f"The entrants were scored on different {split} rows, so they cannot be ranked. Give "
+            f"each the same {split} rows."
+        )
+    return [
+        statistics.fmean(own[id] for id in shared) if own else float(getattr(result, basis))
+        for result, own in zip(results, rows, strict=True)
+    ], left_out
+
+
 def _summaries(runs: Mapping[str, list[ComparedRun]]) -> list[EntrantSummary]:
     ranked = sorted(map(_summary, runs.values()), key=lambda each: each.mean, reverse=True)
     p_values = {}
@@ -212,7 +236,7 @@ def _summary(runs: list[ComparedRun]) -> EntrantSummary:
 
 
 def _warnings(
-    summaries: list[EntrantSummary], runs: list[ComparedRun], basis: str
+    summaries: list[EntrantSummary], runs: list[ComparedRun], basis: str, left_out: int
 ) -> Iterator[RunWarning]:
     if basis != "test_score":
         message = (
@@ -228,10 +252,15 @@ def _warnings(
             f"rollouts, and one of {frugal!r} took {least:,.0f}."
         )
         yield RunWarning("unequal_budgets", message)
+    if left_out:
+        message = (
+            f"The entrants are ranked on the rows that all have, which leaves out up to {left_out} "
+            "of a seed's rows."
+        )
+        yield RunWarning("unshared_rows", message)
     if partial := dict.fromkeys(repr(run.entrant) for run in runs if _has_gaps(run.result)):
         message = (
-            f"Some rows have no score for {', '.join(partial)}, so the entrants may be ranked on "
-            "different rows. Read the warnings of those runs."
+            f"Some rows have no score for {', '.join(partial)}. Read the warnings of those runs."
         )
         yield RunWarning("unmeasured_rows", message)
 

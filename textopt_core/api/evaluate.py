@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from textopt_core.api.blocking import entry_points
 from textopt_core.engine.diagnosis import coverage
-from textopt_core.engine.figures import Figures, Groups, lower_bound
+from textopt_core.engine.figures import Figures, Groups, lower_bound, row_scores
 from textopt_core.engine.halt import Halt
 from textopt_core.engine.measuring import (
     Measured,
@@ -46,6 +46,7 @@ class CandidateScores:
             counts as the lowest.
         lower_bound: The same with the lost rows too, which is what a build should be gated on. None
             if a row has no score and the scale has no known lowest score.
+        row_scores: What each row adds to `ranking_score`, by its id.
         gain: Its paired lead over the first candidate. None for the first.
         objectives: The mean of each objective.
         classes: Precision, recall and F1 by class. Empty unless the outputs are labels.
@@ -57,6 +58,7 @@ class CandidateScores:
     interval: tuple[float, float] | None
     ranking_score: float | None
     lower_bound: float | None
+    row_scores: dict[str, float]
     gain: Gain | None
     objectives: dict[str, float]
     classes: dict[str, ClassScores]
@@ -93,6 +95,11 @@ class Evaluation(Measured):
         """The only candidate's `ranking_score`, on which `compare` ranks. None for several."""
         first, *others = self.candidates.values()
         return None if others else first.ranking_score
+
+    @property
+    def row_scores(self) -> dict[str, dict[str, float]]:
+        """The rows behind `test_score`, in the form that a `Result` has them."""
+        return {"test": next(iter(self.candidates.values())).row_scores}
 
     def _lines(self) -> Iterator[str]:
         repeats = f", {self.repeats} times each" if self.repeats > 1 else ""
@@ -220,6 +227,7 @@ def _scores(
         interval=figures.interval(index, groups),
         ranking_score=scale.figure(ranked) if ranked else None,
         lower_bound=lower_bound(outcomes, scale),
+        row_scores=row_scores((each.row for each in outcomes), outcomes, scale),
         gain=gain,
         objectives=figures.objectives(index),
         classes=class_scores([(whole(reader.expected(r.datum)), outputs[r]) for r in outputs]),

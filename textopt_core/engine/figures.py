@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Generic, TypeAlias, TypeVar
 
 from textopt_core.engine.scale import Marked, Scale, is_missing
 from textopt_core.measurement.intervals import paired_gain
-from textopt_core.protocols.records import Outcome
+from textopt_core.protocols.records import Outcome, Row
 from textopt_core.protocols.result import Gain
 
 M = TypeVar("M", bound=Marked)
@@ -30,6 +30,15 @@ def lower_bound(marks: Sequence[Marked], scale: Scale) -> float | None:
     """The least that the figure can be, whatever the rows without a score would have got."""
     is_known = scale.has_known_floor or all(mark.score is not None for mark in marks)
     return scale.figure(marks) if marks and is_known else None
+
+
+def row_scores(rows: Iterable[Row], marks: Iterable[Marked], scale: Scale) -> dict[str, float]:
+    """Each row's mean by its id, with which runs can be set side by side on the rows they share."""
+    by_row = defaultdict(list)
+    for row, mark in zip(rows, marks, strict=False):
+        if mark.status != "lost":
+            by_row[row.id].append(mark)
+    return {id: scale.figure(each) for id, each in by_row.items()}
 
 
 class Figures(Generic[M]):

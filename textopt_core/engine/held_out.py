@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from textopt_core.engine.diagnosis import coverage
-from textopt_core.engine.figures import Figures
+from textopt_core.engine.figures import Figures, row_scores
 from textopt_core.engine.halt import SearchStopped
 from textopt_core.engine.pool import Pool
 from textopt_core.engine.rollouts import Rollouts, Trial
@@ -22,6 +22,7 @@ class HeldOut:
     seed_score: float | None = None
     gain: Gain | None = None
     rejected: RejectedWinner | None = None
+    row_scores: dict[str, float] = field(default_factory=dict)
     warnings: list[RunWarning] = field(default_factory=list)
 
 
@@ -60,6 +61,8 @@ def read_test(splits: Splits, pool: Pool, scale: Scale, rollouts: Rollouts) -> H
         pool.lead(pool.seed)
     if gain is not None and pool.leader is pool.seed:
         held_out.score, held_out.gain = seed_score, Gain(0.0, 0.0, 0.0, gain.rows)
+    best = sweeps[contenders.index(pool.leader)]
+    held_out.row_scores = row_scores((each.row for each in best), best, scale)
     for candidate, outcomes, own in zip(contenders, sweeps, figures.scores, strict=True):
         held_out.warnings += coverage(outcomes, "winner" if candidate.id else "seed", "test")
         if outcomes:

@@ -13,6 +13,7 @@ from typing import Any
 from textopt_core.engine.diagnosis import diagnose
 from textopt_core.engine.earlier_winners import keep_winner, recall_winners
 from textopt_core.engine.folder import named_folder
+from textopt_core.engine.figures import row_scores
 from textopt_core.engine.halt import Halt, SearchStopped
 from textopt_core.engine.held_out import HeldOut, read_test, run_test
 from textopt_core.engine.journal import Totals, read_facts
@@ -264,6 +265,7 @@ class _Run:
         diagnosis = () if self._stop_reason == "unfinished" else diagnose(self._search, pool)
         warnings = [*splits.warnings, *diagnosis, *self._search.warnings]
         fitted = pool.beside_seed(pool.leader)
+        marks = pool.sweeps.get(pool.leader.id, ())
         return Result(
             best_candidate=dict(pool.leader.texts),
             best_id=pool.leader.id,
@@ -281,6 +283,10 @@ class _Run:
             optimizer=type(self._plan.optimizer).__name__,
             details=json.loads(json.dumps(self._search.details)),
             held_out_inputs=self._held_out_inputs,
+            row_scores={
+                "validation": row_scores(splits.validation, marks, self._search.scale),
+                "test": held_out.row_scores,
+            },
             run_dir=self._folder,
             **spend_fields(self._journal.totals),
         )

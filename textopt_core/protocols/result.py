@@ -167,6 +167,8 @@ class Result(Report):
         details: What the optimizer adds. Each entry is also an attribute of the result.
         audit: What reading the winner found. None if the seed came back.
         held_out_inputs: Digests of the validation and test inputs, which a harvest refuses.
+        row_scores: By split and row id, what each row adds to the winner's figure. A row without a
+            score has the lowest, and one that the provider lost is left out.
         run_dir: Where the run is stored.
     """
 
@@ -193,6 +195,7 @@ class Result(Report):
     rejected_winner: RejectedWinner | None = None
     audit: Audit | None = None
     held_out_inputs: dict[str, list[str]] = field(default_factory=dict)
+    row_scores: dict[str, dict[str, float]] = field(default_factory=dict)
     run_dir: Path | None = field(compare=False)
 
     def __getattr__(self, name: str) -> Any:
