@@ -176,3 +176,18 @@ def test_a_refusal_of_the_very_first_call_is_a_run_error_with_the_cause(task):
     with pytest.raises(textopt.RunError, match="401") as raised:
         evaluate(task, system=refused)
     assert (raised.value.result.rows, raised.value.result.test_score) == (0, None)
+
+
+def test_any_accepted_answer_is_a_hit_in_the_table_of_classes():
+    cases = [(["cat", "dog"], "Dog"), (["cat"], "cat"), (["dog"], "dog"), (["cat", "dog"], "fox")]
+    rows = [
+        {"n": n, "expected": answers[0], "accepted_answers": answers, "said": said}
+        for n, (answers, said) in enumerate(cases * 5)
+    ]
+    adapter = textopt.FunctionAdapter(
+        lambda texts, row: row["said"],
+        lambda row, output: output.lower() in row["accepted_answers"],
+    )
+    classes = textopt.evaluate({"text": "Hi"}, adapter=adapter, rows=rows)["candidate"].classes
+    found = {name: (each.precision, each.recall, each.rows) for name, each in classes.items()}
+    assert found == {"cat": (1, 0.5, 10), "dog": (1, 1, 10)}

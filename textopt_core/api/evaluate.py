@@ -21,7 +21,7 @@ from textopt_core.engine.measuring import (
 )
 from textopt_core.engine.rollouts import Trial
 from textopt_core.engine.splits import checked_rows, distinct, groups_of
-from textopt_core.measurement.classes import ClassScores, class_scores
+from textopt_core.measurement.classes import ClassScores, as_one_answer, class_scores
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.errors import SetupError, require_at_least
 from textopt_core.protocols.records import Candidate, Outcome
@@ -230,7 +230,7 @@ def _scores(
         row_scores=row_scores((each.row for each in outcomes), outcomes, scale),
         gain=gain,
         objectives=figures.objectives(index),
-        classes=class_scores([(whole(reader.expected(r.datum)), outputs[r]) for r in outputs]),
+        classes=class_scores([as_one_answer(whole(reader.accepted(r.datum)), outputs[r]) for r in outputs]),
         outcomes=outcomes,
     )
 

@@ -55,5 +55,13 @@ def class_scores(rows: Sequence[tuple[Any, Sequence[Any]]]) -> dict[str, ClassSc
     }
 
 
+def as_one_answer(accepted: Sequence[Any], outputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """A row for `class_scores`. Its class is the accepted answer that it got, or else the first."""
+    answers = {as_label(each): each for each in accepted[1:] if _is_label(each)}
+    given = [answers.get(as_label(o)) if answers and _is_label(o) else None for o in outputs]
+    answer = next((each for each in given if each is not None), accepted[0])
+    return answer, [o if hit is None else answer for o, hit in zip(outputs, given, strict=True)]
+
+
 def _is_label(value: Any) -> bool:
     return isinstance(value, int) or (isinstance(value, str) and len(value) <= _LONGEST_LABEL)

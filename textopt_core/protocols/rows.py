@@ -14,6 +14,7 @@ from textopt_core.protocols.plain import Json, Plain, digest
 
 RowKey: TypeAlias = str | Callable[[Any], Hashable]
 """The name of a field, or a function of a row."""
+ACCEPTED = "accepted_answers"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class RowReader:
     def expected(self, datum: Any) -> Any:
         """The reference answer, or None."""
         return (fields_of(datum) or {}).get(self.field)
+
+    def accepted(self, datum: Any) -> list[Any]:
+        """The reference answer, then any others that the row lists beside it as right."""
+        expected, listed = self.expected(datum), (fields_of(datum) or {}).get(ACCEPTED)
+        return [expected, *(listed if isinstance(listed, list) and expected in listed else ())]
 
     def input(self, datum: Any) -> Any:
         """The row without its reference answer."""

@@ -16,9 +16,7 @@ from textopt_cli.data.names import key
 from textopt_cli.data.nested import field_name, parsed, paths_of
 from textopt_core import SetupError
 from textopt_core.adapters.chat import conversation, text_of
-from textopt_core.protocols.rows import RowReader
-
-ACCEPTED = "accepted_answers"
+from textopt_core.protocols.rows import ACCEPTED, RowReader
 
 _CHATS = ("messages", "conversation", "conversations", "contents", "input")
 _INPUTS = ("inputs", "input", "vars", "item")

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from textopt_cli.data.layouts import ACCEPTED
 from textopt_core import Score
 from textopt_core.adapters.metric import Metric
-from textopt_core.protocols.rows import RowReader
+from textopt_core.protocols.rows import ACCEPTED, RowReader
 from textopt_core.protocols.score import as_score
 
 

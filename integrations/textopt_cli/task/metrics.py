@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import textopt_core as textopt
-from textopt_cli.data.layouts import ACCEPTED, exported_inputs, holds_answer
+from textopt_cli.data.layouts import exported_inputs, holds_answer
 from textopt_cli.data.nested import parsed, paths_of
 from textopt_cli.data.promptfoo import ASSERTIONS, assertions_of
 from textopt_cli.options import METRICS
@@ -20,6 +20,7 @@ from textopt_cli.task.objects import is_reference, load_object
 from textopt_cli.task.rows import Rows, other_columns, reference_column
 from textopt_core import SetupError
 from textopt_core.protocols.errors import needs_extra
+from textopt_core.protocols.rows import ACCEPTED
 from textopt_core.protocols.summary import quoted
 
 
