@@ -91,6 +91,13 @@ class DSPyAdapter(Adapter):
             known[demos_of(name)] = Component(demos=True, final=name in self._final)
         return {name: known[name] for name in seed}
 
+    def fixed_parts(self, seed: Mapping[str, str]) -> dict[str, Any]:
+        others = {name: text for name, text in self.seed_candidate.items() if name not in seed}
+        return {"the fixed prompts": others} | {
+            f"the signature of {name}": program.signature_form(predictor)
+            for name, predictor in self._predictors.items()
+        }
+
     def check_row(self, datum: Any) -> None:
         given = self.reader.input(datum)
         refuse_answered(given)

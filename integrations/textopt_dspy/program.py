@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
+from pydantic import TypeAdapter
+from textopt_core.protocols.plain import Plain
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -63,6 +67,17 @@ def with_texts(copy: dspy.Module, candidate: Mapping[str, str]) -> dspy.Module:
 def field_values(fields: Iterable[str], values: Any) -> dict[str, Json]:
     """The values of these fields, as DSPy writes them into a prompt."""
     return {name: serialize_for_json(values[name]) for name in fields if name in values}
+
+
+def signature_form(predictor: dspy.Predict) -> list[Json]:
+    """Each field of its signature, with all that the prompt says of it."""
+    found = []
+    for name, field in predictor.signature.fields.items():
+        form = str(field.annotation)
+        with suppress(Exception):  # not every type has a schema
+            form = json.dumps(TypeAdapter(field.annotation).json_schema())
+        found.append([name, form, Plain()(field.json_schema_extra)])
+    return found
 
 
 def input_names(predictor: dspy.Predict) -> list[str]:

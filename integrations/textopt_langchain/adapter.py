@@ -19,6 +19,7 @@ from textopt_core.protocols.result import RunWarning
 from textopt_langchain.built import Built
 from textopt_langchain.evidence import Trace
 from textopt_langchain.handles import HOW_TO_USE
+from textopt_langchain.identity import steps_of
 from textopt_langchain.in_place import InPlace
 from textopt_langchain.inputs import InputNeeds
 from textopt_langchain.isolation import Isolation, own_copy
@@ -116,6 +117,17 @@ class LangChainAdapter(ScoredAdapter):
         self._needs = InputNeeds.of(walk.root)
         self.models = models_in(walk) + self.metric.models
         return components
+
+    def fixed_parts(self, seed: Mapping[str, str]) -> dict[str, Any]:
+        # A candidate's texts are in the key of each score, so here their names stand in for them.
+        known = self._system.components(seed)
+        try:
+            plan = self._system.plan({name: "" if known[name].demos else name for name in seed})
+        except Exception:  # `build_runnable` parses a text
+            plan = self._system.plan(seed)
+        others = {n: text for n, text in self._system.found.items() if n not in seed}
+        steps = steps_of(plan.configure(plan.walk.rebuild(plan.changes)))
+        return {"the steps of the chain or their settings": steps, "the fixed prompts": others}
 
     def check_row(self, datum: Any) -> None:
         super().check_row(datum)

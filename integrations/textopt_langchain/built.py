@@ -31,7 +31,7 @@ class Built:
     seed_candidate = None
 
     def __init__(self, build: Callable[[dict[str, str]], Runnable[Any, Any]]) -> None:
-        self._build = build
+        self._build, self.found = build, dict[str, str]()
 
     def note_unreached(self, errors: Collection[str]) -> list[str]:
         return []

@@ -39,7 +39,7 @@ class InPlace:
         self, runnable: Runnable[Any, Any], frozen: Collection[str], **choice: Unpack[Choice]
     ) -> None:
         self._chain, self._frozen = EditableChain(runnable, **choice), frozen
-        self.seed_candidate = self._chain.chosen
+        self.seed_candidate, self.found = self._chain.chosen, self._chain.texts
         self._unreached: set[str] = set()
         if not self._chain.texts:
             raise SetupError(

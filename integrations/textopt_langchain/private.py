@@ -74,6 +74,23 @@ def input_keys(graph: Any) -> tuple[str, ...]:
     return () if "__root__" in keys else tuple(keys)
 
 
+def wiring(step: Any) -> dict[str, Any]:
+    """What decides the work of a graph or a function's wrapper, which are not pydantic models."""
+    if is_a(step, "CompiledStateGraph"):
+        builder = step.builder
+        return {
+            "nodes": {name: node.runnable for name, node in builder.nodes.items()},
+            "edges": sorted(map(str, builder.edges | builder.waiting_edges)),
+            "branches": {
+                name: [(each.path, each.ends) for each in branches.values()]
+                for name, branches in builder.branches.items()
+            },
+        }
+    if is_a(step, "RunnableLambda", "RunnableCallable"):
+        return {"function": getattr(step, "func", None) or step.afunc}
+    return {}
+
+
 def identify_model(model: Any) -> tuple[str, str | None, Mapping[str, Any]]:
     """Its name, its provider and its settings."""
     # The same source as the metadata from which UsageHandler names a call.

@@ -124,6 +124,14 @@ class LiteLLMAdapter(ScoredAdapter):
         require_names(seed, known)
         return {name: known[name] for name in seed}
 
+    def fixed_parts(self, seed: Mapping[str, str]) -> dict[str, Any]:
+        texts = (
+            None if self.instructions.get(index) in seed else template.text
+            for index, template in enumerate(self._templates)
+        )
+        roles = (message["role"] for message in self._messages)
+        return {"the fixed prompts": list(zip(roles, texts, strict=True))}
+
     def check_row(self, datum: Any) -> None:
         super().check_row(datum)
         try:

@@ -1,5 +1,7 @@
 """A run folder notices a program's other endpoint or code, and a program cannot change a row."""
 
+from typing import Literal
+
 import dspy
 import pytest
 
@@ -44,3 +46,13 @@ def test_a_chat_that_ends_in_the_answer_is_refused(triage):
     row = dspy.Example(messages=turns, queue="billing").with_inputs("messages")
     with pytest.raises(textopt.SetupError, match="the assistant's turn"):
         evaluate(dspy.Predict("messages -> queue"), triage, [row])
+
+
+@pytest.mark.parametrize("change", [{"desc": "One word."}, {"type_": Literal["billing", "bug"]}])
+def test_a_changed_field_of_a_signature_is_refused(triage, change):
+    rows = triage.examples[:1]
+    for program in (triage.program, triage.kind()):
+        evaluate(program, triage, rows)
+    program.route.signature = program.route.signature.with_updated_fields("queue", **change)
+    with pytest.raises(textopt.SetupError, match="What changed: the signature of route"):
+        evaluate(program, triage, rows)

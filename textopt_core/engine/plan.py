@@ -81,7 +81,7 @@ def check_same_task(fingerprint: Mapping[str, str], stored: Mapping[str, Json]) 
 
 def check_same_system(task: Task, journal: Journal) -> None:
     """Refuse stored scores of other code or another endpoint, and store which system this is."""
-    system = system_identity(task.adapter)
+    system = system_identity(task.adapter, task.seed_candidate)
     before = journal.facts.get("system", system)
     changed = sorted({name for name, _ in system.items() ^ before.items()})
     if changed and journal.totals.calls["rollout"] and not task.same_system:

@@ -36,7 +36,7 @@ _ASSIGNMENTS = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MOST_MEMBERS, _MOST_NESTING = 200, 2
 
 
-def system_identity(adapter: Adapter) -> dict[str, str]:
+def system_identity(adapter: Adapter, seed: Mapping[str, str]) -> dict[str, str]:
     """A digest of each part of the system, under a name that a message can show."""
     walk = _Walk(adapter)
     for name, value in os.environ.items():
@@ -45,7 +45,8 @@ def system_identity(adapter: Adapter) -> dict[str, str]:
     for name, values in walk.constants.items():
         if name not in walk.assigned and not SECRET_SETTING.search(name):
             walk.parts[f"the value of {name}"] = values
-    return {name: digest(values) for name, values in walk.parts.items()}
+    parts = {**walk.parts, **adapter.fixed_parts(seed)}
+    return {name: digest(values) for name, values in parts.items()}
 
 
 class _Walk:
@@ -97,7 +98,7 @@ class _Walk:
                 self._read(name, cell.cell_contents, is_constant=is_own, any_object=is_own)
         if not is_own:
             return
-        self.parts[f"the code of {code.co_name}"].add(_code_form(code))
+        self.parts[f"the code of {code.co_name}"].add(code_form(code))
         for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
             self._read(name, parameter.default)
         steps = list(_instructions(code))
@@ -206,11 +207,11 @@ def _is_immutable(value: Any) -> bool:
 def _constant_form(value: Any) -> str:
     """A set's own order differs between processes."""
     if isinstance(value, CodeType):
-        return _code_form(value)
+        return code_form(value)
     return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
 
 
-def _code_form(code: CodeType) -> str:
+def code_form(code: CodeType) -> str:
     """What the code does, whatever its place in the file, its comments and its docstring."""
     steps = [each for each in dis.get_instructions(code) if each.opname != "NOP"]
     offsets = [each.offset for each in steps]

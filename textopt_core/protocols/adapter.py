@@ -103,6 +103,13 @@ class Adapter(ABC):
         """Describe each text of the seed."""
         return {name: Component(placeholders(text)) for name, text in seed.items()}
 
+    def fixed_parts(self, seed: Mapping[str, str]) -> Mapping[str, Json]:
+        """What decides the outputs besides the seed's components and your code, as named data.
+
+        A run folder refuses its stored scores once any of it has changed.
+        """
+        return {}
+
     def check_row(self, datum: Any) -> None:
         """Raise if the row cannot be run. Called on every row before any spend."""
         self.reader.input(datum)

@@ -1,0 +1,71 @@
+"""A runnable's steps and their settings, as plain data that is the same in every process."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from contextlib import suppress
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
+from typing import Any
+
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.runnables import Runnable
+from pydantic import BaseModel
+
+from textopt_core.adapters.described import described
+from textopt_core.engine.system_identity import code_form
+from textopt_core.protocols.plain import Json, digest
+from textopt_langchain import functions, objects, private
+from textopt_langchain.walk import Walk
+
+# These fields say how a step is traced, cached or retried, and not what it answers.
+_IGNORED = {"id", "name", "tags", "metadata", "callbacks", "verbose", "cache", "profile"}
+_IGNORED |= {"max_retries", "rate_limiter", "thread_id", "session_id", "run_name", "run_id"}
+_NAMED_BY_REPR = (str, int, float, operator.itemgetter, operator.attrgetter, MethodDescriptorType)
+_MOST_NESTING = 30
+
+
+def steps_of(runnable: Any) -> list[str]:
+    """A digest of each step, also of those that only a function refers to."""
+    nodes = Walk(runnable).of_type(Runnable)
+    return sorted({digest(_form(node.value, _MOST_NESTING)) for node in nodes})
+
+
+def _form(value: Any, depth: int) -> Json:
+    kind = type(value)  # `isinstance` would wake lazy proxies
+    if issubclass(kind, _NAMED_BY_REPR):
+        return repr(value)
+    if kind is FunctionType and functions.is_application(value):
+        return code_form(value.__code__)
+    if issubclass(kind, type | FunctionType | BuiltinFunctionType):
+        with suppress(Exception):  # only a pydantic model has a schema, and not every one
+            return _form(value.model_json_schema(), depth)
+        return value.__qualname__
+    parts = _parts(value) if depth else {}
+    return [kind.__name__, [[str(key), _form(part, depth - 1)] for key, part in parts.items()]]
+
+
+def _parts(value: Any) -> Mapping[Any, Any]:
+    """The application's own objects and LangChain's fake models hold state, so they have none."""
+    kind = type(value)
+    if issubclass(kind, list | tuple):
+        return dict(enumerate(value))
+    if issubclass(kind, dict):
+        return {key: part for key, part in value.items() if type(key) in (str, int, bool)}
+    if objects.is_own(value) or kind.__module__.startswith("langchain_core.language_models"):
+        return {}
+    if not issubclass(kind, BaseModel):
+        return private.wiring(value)
+    # A field that was left at its default may come or go with a release of the library.
+    fields = {name: getattr(value, name, None) for name in sorted(value.model_fields_set)}
+    if issubclass(kind, BaseLanguageModel):
+        return _settings(fields)
+    if private.is_a(value, "RunnableBindingBase"):
+        configured = value.config.get("configurable", {})
+        return {"bound": value.bound, **_settings({**value.kwargs, **configured})}
+    return {name: part for name, part in fields.items() if name not in _IGNORED}
+
+
+def _settings(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Less the credentials and the connection."""
+    return described("", None, {k: v for k, v in fields.items() if k not in _IGNORED}).settings
