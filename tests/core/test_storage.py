@@ -215,3 +215,17 @@ def test_an_adapters_warning_outlives_the_process_that_saw_its_cause(task, tmp_p
     first = run(task, **options)
     task.rollouts.clear()
     assert codes(first) == ["odd"] and run(task, **options) == first
+
+
+def test_a_loaded_run_has_the_texts_that_were_scored_or_is_refused(task, tmp_path, monkeypatch):
+    monkeypatch.setenv("CACHE_KEY", value := "support-tickets-v2")
+    task.seed_candidate["system"] += f" The desk is {value}."
+    result = run(task, run_dir=tmp_path)
+    assert result.best_id and value in result.best_candidate["system"]
+    assert textopt.load_run(tmp_path) == result
+    assert not any(value.encode() in path.read_bytes() for path in tmp_path.iterdir())
+    assert value not in str(list(textopt.replay_run(tmp_path))[-1].result.best_candidate)
+    monkeypatch.delenv("CACHE_KEY")
+    with pytest.raises(textopt.SetupError, match="held a credential"):
+        textopt.load_run(tmp_path)
+    assert list(textopt.replay_run(tmp_path))

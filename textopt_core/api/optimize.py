@@ -15,7 +15,7 @@ from textopt_core.engine.folder import JOURNAL
 from textopt_core.engine.halt import Halt
 from textopt_core.engine.journal import read_facts, read_texts, read_totals
 from textopt_core.engine.run import run_task, spend_fields
-from textopt_core.engine.stored import result_from
+from textopt_core.engine.stored import as_scored, result_from
 from textopt_core.engine.task import Task
 from textopt_core.optimizers.racing import RacingOptimizer
 from textopt_core.protocols.errors import SetupError
@@ -100,14 +100,25 @@ async def aoptimize(**options: Any) -> Result:
 
 
 def load_run(run_dir: str | os.PathLike[str]) -> Result:
-    """The result of a stored run. For one still going or killed, the best validated so far."""
+    """The result of a stored run. For one still going or killed, the best validated so far.
+
+    Raises:
+        SetupError: There is no run, or a text held a credential that the environment now lacks.
+    """
+    return stored_result(run_dir, redacted=False)
+
+
+def stored_result(run_dir: str | os.PathLike[str], *, redacted: bool = True) -> Result:
+    """A stored run's result, by default without its credentials, as reports and trackers show it."""
     folder = Path(run_dir).expanduser().absolute()
     facts = read_facts(folder)
     if "result" not in facts:
         inside = sorted(folder.glob(f"*/{JOURNAL}"))
         hint = f" Name a folder inside it, such as {inside[-1].parent}." if inside else ""
         raise SetupError(f"{folder} holds no textopt run.{hint}")
-    result = result_from(facts["result"], read_texts(folder), folder)
+    texts = read_texts(folder)
+    result = result_from(facts["result"], texts if redacted else as_scored(texts, folder), folder)
+    result = replace(result, best_candidate=result.candidates[result.best_id].texts)
     return replace(result, **spend_fields(read_totals(folder)))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from textopt_core.api.optimize import load_run
+from textopt_core.api.optimize import stored_result
 from textopt_core.engine.journal import History, Moment, read_history
 from textopt_core.engine.recording import RowForm, recorded_proposals
 from textopt_core.engine.rollouts import outcome_from
@@ -36,7 +36,7 @@ class StoredRun(NamedTuple):
 
 def read_run(run_dir: str | os.PathLike[str]) -> StoredRun:
     """A stored run, which may be going on."""
-    result = load_run(run_dir)
+    result = stored_result(run_dir)
     history = read_history(Path(run_dir).expanduser())
     if "start" not in history.facts:
         raise SetupError(f"The run in {run_dir} has not started.")

@@ -23,11 +23,11 @@ def recall_winners(wiring: Wiring, pool: Pool, search: Search) -> None:
     """Enter the earlier winners that this search has not come to, with their stored sweeps."""
     if not search.marks(pool.seed):
         return
-    seed, clean = pool.seed.texts, wiring.redactor.clean
+    seed, clean, unmask = pool.seed.texts, wiring.redactor.clean, wiring.redactor.unmask
     for stored in wiring.journal.facts.get("earlier_winners", ()):
-        # Only the seed's own texts can hold a credential, which is not stored.
+        # An earlier release stored no marker by which a credential could be put back.
         texts = {
-            name: own if clean(own) == stored[name] else stored[name] for name, own in seed.items()
+            name: own if clean(own) == stored[name] else unmask(stored[name]) for name, own in seed.items()
         }
         winner, name = pool.find(texts), digest(texts)
         keys = (rollout_key(name, row, 0) for row in search.validation)

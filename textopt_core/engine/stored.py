@@ -13,6 +13,7 @@ from pathlib import Path
 
 from textopt_core.engine.journal import Journal
 from textopt_core.engine.secrets import Redactor
+from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.plain import Json, digest
 from textopt_core.protocols.result import CandidateRecord, Result
 
@@ -36,17 +37,29 @@ class TextStore:
     def result_json(self, result: Result) -> str:
         form = replace(result, candidates=[]).to_json()
         form["candidates"] = list(map(self._by_digest, result.candidates))
-        return self._redactor.clean(json.dumps(form))
+        return self._redactor.mask(json.dumps(form))
 
     def _store(self, items: tuple[tuple[str, str], ...]) -> str:
         name = digest(texts := dict(items))
-        self._journal.put_candidate(name, self._redactor.clean(json.dumps(texts)))
+        self._journal.put_candidate(name, self._redactor.mask(json.dumps(texts)))
         return name
 
     def _by_digest(self, record: CandidateRecord) -> Json:
         if record.id not in self._record_digests:
             self._record_digests[record.id] = self.digest(record.texts)
         return vars(record) | {"texts": self._record_digests[record.id]}
+
+
+def as_scored(texts: Mapping[str, Json], folder: Path) -> dict[str, Json]:
+    """The stored texts with their credentials put back from the environment, checked by digest."""
+    restored: dict[str, Json] = json.loads(Redactor(()).unmask(json.dumps(texts)))
+    if any(digest(each) != name for name, each in restored.items()):
+        raise SetupError(
+            f"A text of the run in {folder} held a credential, which was not stored, so it cannot "
+            "be given back as it was scored. Set the environment variable that held it, or resume "
+            "the run, which gives its result without paying again."
+        )
+    return restored
 
 
 def record_from(form: Json, texts: Mapping[str, Json]) -> CandidateRecord:

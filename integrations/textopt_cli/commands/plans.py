@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 from textopt_cli.task.job import Job
 from textopt_cli.task.models import choose_model
-from textopt_core import Estimate, SetupError, load_run
+from textopt_core import Estimate, SetupError
+from textopt_core.api.optimize import stored_result
 
 
 def plan_of(job: Job, options: SimpleNamespace, estimate: Estimate) -> dict[str, object]:
     sizes = estimate.split_sizes
     with suppress(SetupError):  # a resumed run keeps its splits
-        sizes = load_run(options.run_dir).split_sizes if options.run_dir else sizes
+        sizes = stored_result(options.run_dir).split_sizes if options.run_dir else sizes
     caps = {
         "${:g}": options.max_cost,
         "{:,} rollouts": options.max_calls,
