@@ -114,6 +114,7 @@ model = section("Model", *_model("--model", "", "Runs a prompt file: openai/gpt-
 metric = section(
     "Metric (by default, exact; several are averaged)",
     option("--metric", "NAME", f"{', '.join(METRICS)} or FILE.py:NAME.", multiple=True),
+    option("--decimal", "MARK", 'For --metric number: "." or ",".', type=click.Choice([".", ","])),
     option("--scorer", "NAME", "An autoevals scorer, such as Levenshtein.", multiple=True),
     option("--judge", "TEXT", 'A criterion: "tone: It is polite."', multiple=True),
     *_model("--judge-model", "judge-", "Grades for --judge and --scorer."),

@@ -11,6 +11,7 @@ _PHRASES = {
     r"pass a smaller validation_set": "give fewer rows with --validation",
     r" To allow that, pass validation_set=\"reuse_training\"\.": "",
     r", or name demo_components= to search examples": ", or allow examples where they fit",
+    r'NumberMatch\(decimal=("[.,]")\)': r"--decimal \1",
     r"pass same_system=True": "add --same-system",
     r", or pass run_dir=None": "",
     r"call the reporter's send\((.+?)\)": r"run textopt upload \1 with the same tracker option",

@@ -267,3 +267,12 @@ def test_a_merged_cell_belongs_to_each_of_its_rows():
         rows = load_rows("rows.xlsx", expected="label")
     cells = [list(row.values()) for row in rows]
     assert cells == [["Doc", "a", "yes"], ["Doc", "b", "yes"], ["", "c", "no"]]
+
+
+def test_the_decimal_mark_that_an_error_asks_for_can_be_given(cli, server):
+    server.respond = lambda request: "1200"
+    write("rows.jsonl", [{"text": "How many?", "expected": "1.200"}])
+    line = f"{EVALUATE} --data rows.jsonl --metric number"
+    assert '--decimal ","' in cli(line, exits=2).stderr
+    assert [cli(f"{line} --decimal {mark} --json")["score"] for mark in ",."] == [1, 0]
+    assert "--metric number" in cli(f"{EVALUATE} --data rows.jsonl --decimal ,", exits=2).stderr

@@ -43,6 +43,11 @@ def choose_metrics(options: SimpleNamespace, rows: Rows) -> Metrics:
     if not (options.judge or options.scorer or any(map(is_reference, options.metric))):
         _require_reference(options, rows, is_default)
     metrics = {name: _metric(name) for name in (["exact"] if is_default else options.metric)}
+    if options.decimal:
+        numbers = [name for name in metrics if name.lower() == "number"]
+        if not numbers:
+            raise SetupError("--decimal is a setting of --metric number.")
+        metrics |= dict.fromkeys(numbers, textopt.NumberMatch(decimal=options.decimal))
     metrics |= {name: _scorer(name, judge) for name in options.scorer}
     if ACCEPTED in set().union(*rows) and holds_answer(ACCEPTED, reference):
         metrics |= {n: AnyAnswer(each) for n, each in metrics.items() if not is_reference(n)}
