@@ -4,6 +4,9 @@ import os
 import random
 import signal
 
+import asyncio
+import contextlib
+import time
 import pytest
 
 import textopt_core as textopt
@@ -191,3 +194,17 @@ def test_any_accepted_answer_is_a_hit_in_the_table_of_classes():
     classes = textopt.evaluate({"text": "Hi"}, adapter=adapter, rows=rows)["candidate"].classes
     found = {name: (each.precision, each.recall, each.rows) for name, each in classes.items()}
     assert found == {"cat": (1, 0.5, 10), "dog": (1, 1, 10)}
+
+
+@pytest.mark.parametrize("blocks", [True, False])
+def test_a_late_row_has_failed_even_if_it_cannot_be_cancelled(blocks):
+    async def system(texts, row):
+        if row["n"]:
+            with contextlib.suppress(asyncio.CancelledError):
+                time.sleep(0.6) if blocks else await asyncio.sleep(60)
+        return "a"
+
+    adapter = textopt.FunctionAdapter(system, textopt.ExactMatch())
+    rows, limits = [{"n": n, "expected": "a"} for n in (0, 1)], {"rollout_timeout": 0.5}
+    done = textopt.evaluate({"text": "Hi"}, adapter=adapter, rows=rows, concurrency=1, **limits)
+    assert [each.status for each in done["candidate"].outcomes] == ["scored", "failed"]

@@ -71,16 +71,23 @@ class Attempt(ABC):
         with untraced(), outages_raised():
             try:
                 async with asyncio.timeout(timeout) as self._limit:
-                    return _body(await adapter.rollout(texts, datum, self), texts)
+                    rollout = await adapter.rollout(texts, datum, self)
+                if not self._is_late():
+                    return _body(rollout, texts)
             except TimeoutError:
-                if self._limit and self._limit.expired():
-                    message = f"The rollout ran past its time limit of {timeout:g} seconds."
-                    raise TimeLimitExceeded(message) from None
-                raise
+                if not self._is_late():
+                    raise
+            raise TimeLimitExceeded(f"The rollout ran past its time limit of {timeout:g} seconds.")
 
     def failure(self, error: Exception) -> Json:
         self.error = error
         return {"status": "failed", "feedback": f"The system raised {self.blame(error)}"}
+
+    def _is_late(self) -> bool:
+        """The clock decides too, since async code may block the loop or ignore a cancellation."""
+        if not self._limit or (deadline := self._limit.when()) is None:
+            return False
+        return self._limit.expired() or asyncio.get_running_loop().time() > deadline
 
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:
