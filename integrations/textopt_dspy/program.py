@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import json
-from contextlib import suppress
-from pydantic import TypeAdapter
-from textopt_core.protocols.plain import Plain
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import dspy
 from dspy.adapters.utils import serialize_for_json
+from pydantic import TypeAdapter
 
 from textopt_core import Demo, Result, SetupError, format_demos, parse_demos
 from textopt_core.adapters.given_texts import given_texts
-from textopt_core.protocols.plain import Json
+from textopt_core.protocols.plain import Json, Plain
 from textopt_dspy.copying import Copier
 
 

@@ -1,12 +1,11 @@
 import asyncio
+import contextlib
 import inspect
 import os
 import random
 import signal
-
-import asyncio
-import contextlib
 import time
+
 import pytest
 
 import textopt_core as textopt

@@ -3,9 +3,9 @@
 from operator import itemgetter
 
 import pytest
+from langchain_core.output_parsers import CommaSeparatedListOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_ollama import ChatOllama
-from langchain_core.output_parsers import CommaSeparatedListOutputParser, StrOutputParser
 from langchain_openai import ChatOpenAI
 
 import textopt_core as textopt
@@ -34,7 +34,9 @@ def test_another_endpoint_or_step_is_refused(task, llm, server, as_graph):
         evaluate(system(other, lambda text: text.strip()))
 
 
-def chain_of(server, example="billing", tone="kind", key="text", parser=None, top_k=1, system="Go."):
+def chain_of(
+    server, example="billing", tone="kind", key="text", parser=None, top_k=1, system="Go."
+):
     messages = [("system", system + " Be {tone}."), ("human", "Hi"), ("ai", example)]
     prompt = ChatPromptTemplate([*messages, ("human", "{text}")]).partial(tone=tone)
     model = ChatOpenAI(model="gpt-4o-mini", base_url=server.base_url, api_key="none")

@@ -14,7 +14,9 @@ REPLY = {"role": "assistant", "content": "It is billing."}
 
 def evaluate(runnable, **inputs):
     adapter = LangChainAdapter(runnable, score=lambda row, output: 1)
-    return textopt.evaluate(adapter.seed_candidate, adapter=adapter, rows=[inputs | {"expected": 1}])
+    return textopt.evaluate(
+        adapter.seed_candidate, adapter=adapter, rows=[inputs | {"expected": 1}]
+    )
 
 
 @pytest.mark.parametrize("reply", [REPLY, ("ai", "Billing."), AIMessage("Billing.")])

@@ -230,7 +230,9 @@ def _scores(
         row_scores=row_scores((each.row for each in outcomes), outcomes, scale),
         gain=gain,
         objectives=figures.objectives(index),
-        classes=class_scores([as_one_answer(whole(reader.accepted(r.datum)), outputs[r]) for r in outputs]),
+        classes=class_scores(
+            [as_one_answer(whole(reader.accepted(r.datum)), outputs[r]) for r in outputs]
+        ),
         outcomes=outcomes,
     )
 

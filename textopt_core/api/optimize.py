@@ -109,7 +109,7 @@ def load_run(run_dir: str | os.PathLike[str]) -> Result:
 
 
 def stored_result(run_dir: str | os.PathLike[str], *, redacted: bool = True) -> Result:
-    """A stored run's result, by default without its credentials, as reports and trackers show it."""
+    """A stored run's result, by default without credentials, as reports and trackers show it."""
     folder = Path(run_dir).expanduser().absolute()
     facts = read_facts(folder)
     if "result" not in facts:

@@ -27,7 +27,8 @@ def recall_winners(wiring: Wiring, pool: Pool, search: Search) -> None:
     for stored in wiring.journal.facts.get("earlier_winners", ()):
         # An earlier release stored no marker by which a credential could be put back.
         texts = {
-            name: own if clean(own) == stored[name] else unmask(stored[name]) for name, own in seed.items()
+            name: own if clean(own) == stored[name] else unmask(stored[name])
+            for name, own in seed.items()
         }
         winner, name = pool.find(texts), digest(texts)
         keys = (rollout_key(name, row, 0) for row in search.validation)

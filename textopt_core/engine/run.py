@@ -12,8 +12,8 @@ from typing import Any
 
 from textopt_core.engine.diagnosis import diagnose
 from textopt_core.engine.earlier_winners import keep_winner, recall_winners
-from textopt_core.engine.folder import named_folder
 from textopt_core.engine.figures import row_scores
+from textopt_core.engine.folder import named_folder
 from textopt_core.engine.halt import Halt, SearchStopped
 from textopt_core.engine.held_out import HeldOut, read_test, run_test
 from textopt_core.engine.journal import Totals, read_facts
