@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any
 
@@ -22,6 +23,7 @@ from textopt_langchain.walk import Walk
 _IGNORED = {"id", "name", "tags", "metadata", "callbacks", "verbose", "cache", "profile"}
 _IGNORED |= {"max_retries", "rate_limiter", "thread_id", "session_id", "run_name", "run_id"}
 _NAMED_BY_REPR = (str, int, float, operator.itemgetter, operator.attrgetter, MethodDescriptorType)
+_FAKE_MODELS = "langchain_core.language_models.fake"
 _MOST_NESTING = 30
 
 
@@ -52,8 +54,10 @@ def _parts(value: Any) -> Mapping[Any, Any]:
         return dict(enumerate(value))
     if issubclass(kind, dict):
         return {key: part for key, part in value.items() if type(key) in (str, int, bool)}
-    if objects.is_own(value) or kind.__module__.startswith("langchain_core.language_models"):
+    if objects.is_own(value) or kind.__module__.startswith(_FAKE_MODELS):
         return {}
+    if kind is partial:
+        return objects.parts(value, ())
     if not issubclass(kind, BaseModel):
         return private.wiring(value)
     # A field that was left at its default may come or go with a release of the library.
