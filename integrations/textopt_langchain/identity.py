@@ -44,6 +44,8 @@ def _form(value: Any, depth: int) -> Json:
             return _form(value.model_json_schema(), depth)
         return value.__qualname__
     parts = _parts(value) if depth else {}
+    if list(parts) == ["bound"] and private.is_a(value, "RunnableBindingBase"):
+        return _form(parts["bound"], depth)  # nothing that it binds changes an answer
     return [kind.__name__, [[str(key), _form(part, depth - 1)] for key, part in parts.items()]]
 
 
