@@ -138,7 +138,11 @@ class LiteLLMAdapter(ScoredAdapter):
             self.messages({}, datum)
         except KeyError as error:
             raise SetupError(f"its input has no {error}. Map the row with to_input=.") from None
-        chat.refuse_answered(self._conversation(len(self._messages) - 1, self.reader.input(datum)))
+        values = self.reader.input(datum)
+        *earlier, last = (self._conversation(i, values) for i in range(len(self._messages)))
+        chat.refuse_answered(last)
+        if not any(earlier) and any("messages" in each.names for each in self._templates):
+            chat.refuse_answered(values)
 
     def demo_input(self, component: str, datum: Any) -> Any:
         values = self.reader.input(datum)

@@ -269,6 +269,16 @@ def test_a_merged_cell_belongs_to_each_of_its_rows():
     assert cells == [["Doc", "a", "yes"], ["Doc", "b", "yes"], ["", "c", "no"]]
 
 
+def test_a_transcript_of_messages_never_ends_in_the_assistants_turn(cli, server):
+    chat = [user("a"), assistant("b")]
+    write("rows.jsonl", [{"Messages": chat, "chat": chat, "expected": "c"}])
+    Path("prompt.txt").write_text("Go on: {messages}")
+    cli(f"{EVALUATE} --data rows.jsonl")
+    refusal = cli(f"{EVALUATE} --data rows.jsonl --input messages=chat", exits=2).stderr
+    assert "the assistant's turn" in refusal
+    assert [each.turns for each in server.requests] == [[("user", "Go on: a")]]
+
+
 def test_the_decimal_mark_that_an_error_asks_for_can_be_given(cli, server):
     server.respond = lambda request: "1200"
     write("rows.jsonl", [{"text": "How many?", "expected": "1.200"}])

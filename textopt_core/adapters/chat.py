@@ -72,13 +72,14 @@ def conversation(value: Any) -> list[dict[str, Any]]:
     return turns
 
 
-def refuse_answered(given: Any, field: str = "messages") -> None:
-    """Refuse an input that is a chat with the assistant's turn last, or has one in `field`."""
-    turns = conversation(given.get(field) if isinstance(given, Mapping) else given)
+def refuse_answered(given: Any) -> None:
+    """Refuse an input that is a chat with the assistant's turn last, or has one in `messages`."""
+    turns = conversation(given.get("messages") if isinstance(given, Mapping) else given)
     if turns and turns[-1]["role"] == "assistant":
         raise SetupError(
             "its messages end in the assistant's turn, which would show the model an answer. "
-            "Remove that turn. To have a whole conversation graded, send it as a transcript."
+            "Remove that turn. To have a whole conversation graded, send it as a transcript, in a "
+            "variable that is not named 'messages'."
         )
 
 

@@ -41,7 +41,7 @@ def with_reference(row: dict[str, Any], column: str, whole_chats: bool) -> dict[
             answer = next((each for each in found if each is not None), None)
     answer = _content(answer)
     # Under another name, a chat with its own label may be there to be graded, reply and all.
-    is_chat_row = any(path.split(".")[-1] == "messages" for path in paths_of([rest]))
+    is_chat_row = any(path.lower().split(".")[-1] == "messages" for path in paths_of([rest]))
     is_answered = is_chat_row or (answer is not None and answer == reply)
     row = row | rest if is_answered and not whole_chats else row
     return row if answer is None else row | {column: answer}
@@ -98,7 +98,7 @@ def _without_reply(row: Mapping[str, Any], strict: bool) -> tuple[dict[str, Any]
     """The column with a chat that ends in the assistant's turn, less that turn; and its content."""
     for name, cell in row.items():
         value = parsed(cell)
-        if name in _CHATS and isinstance(value, list):
+        if name.lower() in _CHATS and isinstance(value, list):
             turns = conversation(value)
             if turns[1:] and turns[-1]["role"] == "assistant":
                 return {name: turns[:-1]}, _content(turns[-1])
