@@ -8,8 +8,8 @@ import random
 from statistics import fmean
 
 import textopt_core as textopt
-from textopt_core.engine.figures import Figures
-from textopt_core.engine.scale import Scale
+from textopt_core.measurement.figures import Figures
+from textopt_core.measurement.scale import Scale
 
 SIZES = (20, 30, 50, 100, 200)
 
@@ -71,7 +71,7 @@ def simulate(scenario, size, runs):
     for _ in range(runs):
         pairs = [tuple(textopt.Outcome(row, "scored", s) for s in draw(rng)) for row in rows]
         scale = Scale(None)
-        scale.see(outcome for pair in pairs for outcome in pair)
+        scale.observe(outcome for pair in pairs for outcome in pair)
         gains.append(Figures(list(zip(*pairs, strict=True)), scale).gain(1, groups))
     return fmean(g.low <= truth <= g.high for g in gains), fmean(g.significant for g in gains)
 

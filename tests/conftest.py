@@ -30,8 +30,11 @@ os.environ.update(
 )
 pytest.register_assert_rewrite("textopt_core.testing.conformance")
 
-from textopt_core.engine import dispatcher  # noqa: E402
-from textopt_core.testing import ChatServer, KeywordTask  # noqa: E402
+from textopt_core.engine.calls import dispatcher  # noqa: E402
+from textopt_core.testing import (
+    ChatServer,  # noqa: E402
+    KeywordTask,  # noqa: E402
+)
 
 
 @pytest.fixture(autouse=True)

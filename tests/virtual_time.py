@@ -6,7 +6,8 @@ from unittest import mock
 
 import textopt_core as textopt
 from bench.clock import SimulatedLoop
-from textopt_core.engine import accounts, throttle
+from textopt_core.engine.calls import scheduling as throttle
+from textopt_core.engine.money import budget as accounts
 
 
 def optimize_in_virtual_time(**options):

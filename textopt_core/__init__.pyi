@@ -1,5 +1,4 @@
 from .adapters.function import FunctionAdapter as FunctionAdapter
-from .adapters.metric import WeightedMetric as WeightedMetric
 from .adapters.pipeline import Module as Module, PipelineAdapter as PipelineAdapter
 from .adapters.scored import ScoredAdapter as ScoredAdapter
 from .api.compare import Comparison as Comparison, compare as compare
@@ -14,32 +13,38 @@ from .api.harvest import (
     harvest_few_shot_examples as harvest_few_shot_examples,
     harvest_rollouts as harvest_rollouts,
 )
-from .api.optimize import aoptimize as aoptimize, load_run as load_run, optimize as optimize
 from .api.preflight import Preflight as Preflight, apreflight as apreflight, preflight as preflight
 from .api.replay import replay_run as replay_run
 from .api.training_data import to_training_jsonl as to_training_jsonl
-from .engine.optimizer import Optimizer as Optimizer, Outline as Outline
-from .engine.prompting import build_reflection_prompt as build_reflection_prompt
-from .engine.reflections import Edit as Edit, Revision as Revision
-from .engine.rollouts import Trial as Trial
-from .engine.search import Search as Search
-from .measurement.audit import audit as audit
+from .engine.calls.rollouts import Trial as Trial
+from .engine.reflection.prompts import build_reflection_prompt as build_reflection_prompt
+from .engine.reflection.reflections import Edit as Edit, Revision as Revision
+from .engine.search.optimizer import Optimizer as Optimizer
+from .engine.search.search import Search as Search
+from .engine.task.plan import Outline as Outline
+from .errors import (
+    RunError as RunError,
+    SetupError as SetupError,
+    TextoptError as TextoptError,
+    TransientError as TransientError,
+)
 from .measurement.datasets import (
     DataSplit as DataSplit,
     SplitCheck as SplitCheck,
     check_splits as check_splits,
     split as split,
 )
-from .measurement.judge import Criterion as Criterion, Judge as Judge
-from .measurement.metrics import (
+from .metrics.comparisons import (
     Contains as Contains,
     ExactMatch as ExactMatch,
     JsonFields as JsonFields,
     NumberMatch as NumberMatch,
 )
+from .metrics.judge import Criterion as Criterion, Judge as Judge
+from .metrics.metric import WeightedMetric as WeightedMetric
 from .optimizers.bootstrap import BootstrapSearchOptimizer as BootstrapSearchOptimizer
 from .optimizers.gepa import GepaOptimizer as GepaOptimizer, ValidationPolicy as ValidationPolicy
-from .optimizers.gepa.framings import (
+from .optimizers.gepa.prompts import (
     build_generalize_prompt as build_generalize_prompt,
     build_rewrite_prompt as build_rewrite_prompt,
     build_simplify_prompt as build_simplify_prompt,
@@ -59,15 +64,15 @@ from .protocols.adapter import (
 )
 from .protocols.audit import Audit as Audit
 from .protocols.demos import Demo as Demo, format_demos as format_demos, parse_demos as parse_demos
-from .protocols.errors import (
-    RunError as RunError,
-    SetupError as SetupError,
-    TextoptError as TextoptError,
-    TransientError as TransientError,
-)
 from .protocols.events import Reporter as Reporter
 from .protocols.executor import Executor as Executor
-from .protocols.records import Candidate as Candidate, Outcome as Outcome, Row as Row, Step as Step
+from .protocols.records import (
+    Candidate as Candidate,
+    Outcome as Outcome,
+    Row as Row,
+    Score as Score,
+    Step as Step,
+)
 from .protocols.result import (
     CandidateRecord as CandidateRecord,
     Gain as Gain,
@@ -75,8 +80,6 @@ from .protocols.result import (
     Result as Result,
     RunWarning as RunWarning,
 )
-from .protocols.score import Score as Score
-from .protocols.templates import fill as fill
 from .protocols.text_model import ReflectionRequest as ReflectionRequest, Reply as Reply
 from .protocols.usage import (
     Model as Model,
@@ -85,3 +88,6 @@ from .protocols.usage import (
     calls_model as calls_model,
     record_usage as record_usage,
 )
+from .report.audit import audit as audit
+from .run.optimize import aoptimize as aoptimize, load_run as load_run, optimize as optimize
+from .utils.templates import fill as fill

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from textopt_common.extras import needs_extra
 from textopt_core import SetupError
-from textopt_core.protocols.errors import needs_extra
 
 if TYPE_CHECKING:
     from braintrust.api import BraintrustClient

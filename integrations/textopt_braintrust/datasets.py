@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from textopt_braintrust.client import SERVICE, new_client
+from textopt_common.datasets import DatasetRow, as_fields
+from textopt_common.tracking.tracker import require_names
 from textopt_core import SetupError
-from textopt_core.protocols.datasets import DatasetRow, Source, as_fields
-from textopt_core.protocols.plain import Json
-from textopt_core.tracking.tracker import require_names
+from textopt_core.protocols.rows import Source
+from textopt_core.utils.json_values import Json
 
 if TYPE_CHECKING:
     from braintrust.api import BraintrustClient

@@ -11,10 +11,10 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+from textopt_common.models import use_packaged_model_data
 from textopt_core import Model, SetupError, record_usage
-from textopt_core.adapters.offline import use_packaged_model_data
-from textopt_core.protocols.calling import as_async
-from textopt_core.protocols.plain import Plain, digest
+from textopt_core.utils.calling import as_async
+from textopt_core.utils.json_values import JsonConverter, digest
 
 LOOP: ContextVar[asyncio.AbstractEventLoop] = ContextVar("textopt_judge_loop")
 _MODERATION = "moderation"
@@ -74,7 +74,7 @@ def _models(scorer: Any, client: Any) -> list[Model]:
         names.append(get_default_embedding_model())
     settings = {name: v for name, v in arguments.items() if name not in ("api_key", "base_url")}
     rubric = [getattr(scorer, name, None) for name in ("messages", "choice_scores", "render_args")]
-    settings["rubric"] = digest(Plain()(rubric))
+    settings["rubric"] = digest(JsonConverter()(rubric))
     return [Model(*_priced_as(name, client), settings, secrets=secrets) for name in names]
 
 
@@ -142,7 +142,7 @@ def _charge(model: str, provider: str | None, response: Any) -> None:
     usage = (
         response.get("usage") if isinstance(response, dict) else getattr(response, "usage", None)
     )
-    counts = Plain()(usage) or {}
+    counts = JsonConverter()(usage) or {}
     details = counts.get("prompt_tokens_details") or counts.get("input_tokens_details") or {}
     record_usage(
         model,

@@ -9,11 +9,11 @@ from urllib.parse import quote
 
 from textopt_braintrust.client import SERVICE, new_client
 from textopt_braintrust.datasets import bare_input
+from textopt_common.tracking.experiments import Experiment, ExperimentRow, RemoteExperiment, Service
+from textopt_common.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
+from textopt_common.tracking.upload import Settings
 from textopt_core.protocols.events import RunStarted
-from textopt_core.protocols.plain import Json, digest
-from textopt_core.tracking.experiments import Entry, Experiment, Remote, Service
-from textopt_core.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
-from textopt_core.tracking.upload import Settings
+from textopt_core.utils.json_values import Json, digest
 
 if TYPE_CHECKING:
     from braintrust.api import BraintrustClient
@@ -66,7 +66,7 @@ class _Braintrust(Service):
         organization, projects = self._organization, self._client.openapi.projects
         return projects.post_project(body={"name": self._project, "org_name": organization})["id"]
 
-    def open(self, experiment: Experiment) -> Remote | None:
+    def open(self, experiment: Experiment) -> RemoteExperiment | None:
         body: Any = {
             "project_id": self._project_id,
             "name": experiment.name,
@@ -84,28 +84,28 @@ class _Braintrust(Service):
         if experiment.metadata["candidate_id"] == 0:
             self._seed_id = stored["id"]
         self._note_ranges(experiment.entries)
-        return Remote(stored["id"], stored["name"], metadata)
+        return RemoteExperiment(stored["id"], stored["name"], metadata)
 
-    def write(self, remote: Remote, entries: Sequence[Entry]) -> None:
+    def write(self, remote: RemoteExperiment, entries: Sequence[ExperimentRow]) -> None:
         self._insert("experiment", remote.id, entries)
 
-    def log(self, entries: Sequence[Entry]) -> None:
+    def log(self, entries: Sequence[ExperimentRow]) -> None:
         self._note_ranges(entries)
         self._insert("project_logs", self._project_id, entries)
 
-    def update(self, remote: Remote, metadata: Mapping[str, Json]) -> None:
+    def update(self, remote: RemoteExperiment, metadata: Mapping[str, Json]) -> None:
         self._client.openapi.experiments.patch_experiment_id(remote.id, body={"metadata": metadata})
 
-    def link(self, remotes: Sequence[Remote]) -> str:
+    def link(self, remotes: Sequence[RemoteExperiment]) -> str:
         path = ["app", self._organization, "p", self._project, "experiments"]
         path += [remotes[0].name] if len(remotes) == 1 else []
         return "/".join([self._client.router.app_url, *(quote(part, safe="") for part in path)])
 
-    def _note_ranges(self, entries: Sequence[Entry]) -> None:
+    def _note_ranges(self, entries: Sequence[ExperimentRow]) -> None:
         scores = (score for entry in entries for score in entry.scores.items())
         self._out_of_range.update(name for name, value in scores if not 0 <= value <= 1)
 
-    def _insert(self, kind: str, id: str, entries: Sequence[Entry]) -> None:
+    def _insert(self, kind: str, id: str, entries: Sequence[ExperimentRow]) -> None:
         """An event replaces the one with its id. The generated client has no call for logs."""
         from braintrust.api import RequestTarget, RetryPolicy
 
@@ -118,7 +118,7 @@ class _Braintrust(Service):
             retry_policy=RetryPolicy(max_attempts=1, timeout=REQUEST_SECONDS),
         )
 
-    def _event(self, id: str, entry: Entry) -> dict[str, Json]:
+    def _event(self, id: str, entry: ExperimentRow) -> dict[str, Json]:
         # Braintrust's scores lie within 0 and 1. Its metrics take any number.
         scores, wide, source = entry.scores.items(), self._out_of_range, entry.form.source
         event = {

@@ -14,14 +14,14 @@ from typing import Any
 
 from textopt_braintrust.datasets import bare_input
 from textopt_braintrust.judges import LOOP, kinds_of, with_metered_judges
+from textopt_common.scorers import NamedScore, score_of, scorer_value
 from textopt_core import Model, Score, SetupError
-from textopt_core.adapters.metric import WeightedMetric, instance_of
-from textopt_core.adapters.weighting import Verdict, score_of, whole
-from textopt_core.protocols.calling import as_async, name_of
-from textopt_core.protocols.errors import require_at_least
-from textopt_core.protocols.plain import Json, as_text
+from textopt_core.metrics.metric import WeightedMetric, instance_of
 from textopt_core.protocols.rows import RowReader, fields_of
 from textopt_core.protocols.usage import models_of
+from textopt_core.utils.calling import as_async, name_of
+from textopt_core.utils.json_values import Json, as_text
+from textopt_core.utils.options import require_at_least
 
 _LIBRARIES = ("autoevals.", "braintrust.")
 _COMPARED = {"output", "expected"}
@@ -85,7 +85,7 @@ class ScorerMetric:
     def check_row(self, datum: Any) -> None:
         if "expected" in self._needs:
             self._reader.require_expected(datum)
-            expected = whole(self._reader.expected(datum))
+            expected = scorer_value(self._reader.expected(datum))
             if "NumericDiff" in self._kinds and _number(expected) is None:
                 raise SetupError(f"{self.__name__} needs a number, not the reference {expected!r}.")
         if missing := sorted(self._needs - {"expected"} - _fields(datum).keys()):
@@ -94,7 +94,7 @@ class ScorerMetric:
             )
 
     async def __call__(self, datum: Any, output: Any) -> Score:
-        answer, expected = whole(output), whole(self._reader.expected(datum))
+        answer, expected = scorer_value(output), scorer_value(self._reader.expected(datum))
         arguments = self._arguments(datum, answer, expected)
         if "ValidJSON" in self._kinds:  # it takes the reference for its schema, and ignores its own
             arguments["expected"], expected = self._scorer.schema, None
@@ -105,7 +105,7 @@ class ScorerMetric:
         if "NumericDiff" in self._kinds:
             arguments |= {name: _number(arguments[name]) for name in compared}
             if arguments["output"] is None:
-                return score_of([Verdict(self.__name__, 0)], answer, expected)
+                return score_of([NamedScore(self.__name__, 0)], answer, expected)
         LOOP.set(asyncio.get_running_loop())
         async with asyncio.timeout(None if self._judges else self._timeout):
             returned = await self._call(**arguments)
@@ -193,12 +193,14 @@ def _items(value: Json) -> list[Json]:
     return value if isinstance(value, list) else [value]
 
 
-def _verdict(result: Any, name: str) -> Verdict:
+def _verdict(result: Any, name: str) -> NamedScore:
     """autoevals and Braintrust each have a `Score` class, and a dict or a number will do too."""
     fields = fields_of(result)
     if fields is None:
-        return Verdict(name, result)
+        return NamedScore(name, result)
     if "score" not in fields:
         raise TypeError(f"{name} returned no 'score', only {list(fields)}")
     reason = (fields.get("metadata") or {}).get("rationale")
-    return Verdict(fields.get("name") or name, fields["score"], as_text(reason) if reason else None)
+    return NamedScore(
+        fields.get("name") or name, fields["score"], as_text(reason) if reason else None
+    )

@@ -1,7 +1,7 @@
 """Optimize a DSPy program in place, or use textopt's optimizers as teleprompters."""
 
-from textopt_core.adapters.offline import use_packaged_model_data
-from textopt_core.protocols.errors import needs_extra
+from textopt_common.extras import needs_extra
+from textopt_common.models import use_packaged_model_data
 
 use_packaged_model_data()
 

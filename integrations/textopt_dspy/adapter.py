@@ -10,11 +10,11 @@ from typing import Any
 import dspy
 from dspy.adapters.utils import _get_adapter
 
+from textopt_common.optimizing import require_names
 from textopt_core import Adapter, Component, Model, Rollout, RolloutContext, SetupError, Step
-from textopt_core.adapters.chat import refuse_answered
-from textopt_core.adapters.given_texts import require_names
-from textopt_core.measurement.reasoning import without_reasoning
-from textopt_core.protocols.calling import as_async
+from textopt_core.utils.calling import as_async
+from textopt_core.utils.messages import refuse_answered
+from textopt_core.utils.reasoning import without_reasoning
 from textopt_dspy import program, progress_bars
 from textopt_dspy.copying import Copier
 from textopt_dspy.metric import ProgramMetric

@@ -9,10 +9,10 @@ from typing import Any
 import dspy
 from dspy.utils import exceptions
 
+from textopt_common.models import described
 from textopt_core import Model, SetupError, TransientError, record_usage
-from textopt_core.adapters.described import described
-from textopt_core.engine.failures import Fault, classify, is_filtered
-from textopt_core.engine.model_api import ModelReply
+from textopt_core.engine.providers.failures import Fault, classify, is_filtered
+from textopt_core.engine.providers.responses import ModelReply
 from textopt_core.protocols.usage import METER
 
 _FATAL = (

@@ -10,8 +10,8 @@ from typing import Any
 import dspy
 from dspy.teleprompt import Teleprompter
 
+from textopt_common.optimizing import OneCall, split_options
 from textopt_core import Optimizer, Result, SetupError
-from textopt_core.api.one_call import OneCall, split_options
 from textopt_core.protocols.rows import listed
 from textopt_dspy.adapter import DSPyAdapter
 

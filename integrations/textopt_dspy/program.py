@@ -12,9 +12,9 @@ import dspy
 from dspy.adapters.utils import serialize_for_json
 from pydantic import TypeAdapter
 
+from textopt_common.optimizing import given_texts
 from textopt_core import Demo, Result, SetupError, format_demos, parse_demos
-from textopt_core.adapters.given_texts import given_texts
-from textopt_core.protocols.plain import Json, Plain
+from textopt_core.utils.json_values import Json, JsonConverter
 from textopt_dspy.copying import Copier
 
 
@@ -75,7 +75,7 @@ def signature_form(predictor: dspy.Predict) -> list[Json]:
         form = str(field.annotation)
         with suppress(Exception):  # not every type has a schema
             form = json.dumps(TypeAdapter(field.annotation).json_schema())
-        found.append([name, form, Plain()(field.json_schema_extra)])
+        found.append([name, form, JsonConverter()(field.json_schema_extra)])
     return found
 
 

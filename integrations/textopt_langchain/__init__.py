@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from textopt_core.protocols.errors import needs_extra
+from textopt_common.extras import needs_extra
 
 with needs_extra("langchain"):
     from textopt_langchain.adapter import LangChainAdapter, Turns

@@ -9,12 +9,12 @@ from typing import Any, TypeVar, Unpack
 
 from langchain_core.runnables import Runnable
 
-from textopt_core.adapters import chat
-from textopt_core.adapters.given_texts import given_texts, require_names
+from textopt_common import chat
+from textopt_common.optimizing import given_texts, require_names
+from textopt_common.templates import Template
+from textopt_core.errors import SetupError
 from textopt_core.protocols.adapter import Component
-from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.result import Result
-from textopt_core.protocols.templates import Template
 from textopt_langchain.handles import HOW_TO_USE
 from textopt_langchain.options import Choice, Finding, check_options
 from textopt_langchain.result import RunnableResult

@@ -13,9 +13,9 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
-from textopt_core.adapters.described import described
-from textopt_core.engine.system_identity import code_form
-from textopt_core.protocols.plain import Json, digest
+from textopt_common.models import described
+from textopt_core.engine.task.system_identity import code_form
+from textopt_core.utils.json_values import Json, digest
 from textopt_langchain import functions, objects, private
 from textopt_langchain.walk import Walk
 

@@ -11,10 +11,10 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 
-from textopt_core.adapters.described import described
-from textopt_core.protocols.errors import SetupError
+from textopt_common.models import described, secrets_in
+from textopt_core.errors import SetupError
 from textopt_core.protocols.text_model import Reply, as_reply, is_unfinished
-from textopt_core.protocols.usage import Model, secrets_in
+from textopt_core.protocols.usage import Model
 from textopt_langchain.private import copy_with, identify_model, is_a
 from textopt_langchain.usage import UsageHandler
 from textopt_langchain.walk import Changes, Walk

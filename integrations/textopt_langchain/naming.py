@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable, RunnableParallel, RunnableSequenc
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
-from textopt_core.adapters import chat
+from textopt_common import chat
 from textopt_langchain import functions, objects, private
 from textopt_langchain.walk import Node, Path
 

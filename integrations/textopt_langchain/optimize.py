@@ -7,8 +7,8 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
+from textopt_common.optimizing import OneCall, split_options
 from textopt_core import Result, SetupError
-from textopt_core.api.one_call import OneCall, split_options
 from textopt_langchain.adapter import LangChainAdapter
 from textopt_langchain.options import Choice
 from textopt_langchain.result import RunnableResult

@@ -18,11 +18,11 @@ from langchain_core.prompts import (
     SystemMessagePromptTemplate,
 )
 
-from textopt_core.adapters import chat
+from textopt_common import chat
+from textopt_common.templates import Template, has_wording
+from textopt_core.errors import SetupError
 from textopt_core.protocols.demos import Demo, format_demos, parse_demos
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plain import as_text
-from textopt_core.protocols.templates import Template, has_wording
+from textopt_core.utils.json_values import as_text
 from textopt_langchain.dialects import OPEN_BRACE, Verbatim, guess_template, read_template
 from textopt_langchain.private import copy_with
 

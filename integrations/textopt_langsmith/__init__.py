@@ -1,6 +1,6 @@
 """LangSmith: experiments for a run, datasets as rows, evaluators as metrics, and the prompt hub."""
 
-from textopt_core.protocols.errors import needs_extra
+from textopt_common.extras import needs_extra
 
 with needs_extra("langsmith"):
     from textopt_langsmith.datasets import read_dataset

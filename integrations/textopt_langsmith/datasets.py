@@ -12,11 +12,12 @@ from langsmith import Client
 from langsmith.schemas import Dataset
 from langsmith.utils import LangSmithConflictError, LangSmithError, LangSmithNotFoundError
 
+from textopt_common.datasets import DatasetRow, as_fields
+from textopt_common.tracking.upload import BATCH, status_of
 from textopt_core import SetupError, TransientError
-from textopt_core.engine.recording import RowForm
-from textopt_core.protocols.datasets import DatasetRow, Source, as_fields
-from textopt_core.protocols.plain import Json, digest
-from textopt_core.tracking.upload import BATCH, status_of
+from textopt_core.engine.storage.recording import StoredRow
+from textopt_core.protocols.rows import Source
+from textopt_core.utils.json_values import Json, digest
 from textopt_langsmith.masking import Mask
 from textopt_langsmith.multipart import post_parts
 
@@ -96,7 +97,7 @@ class Examples:
             pass
         return cls(client, client.read_dataset(dataset_name=name))
 
-    def place(self, rows: Mapping[str, RowForm], field: str) -> None:
+    def place(self, rows: Mapping[str, StoredRow], field: str) -> None:
         """Give each row the example it was read from, or one with its content, or a new one."""
         for id, form in rows.items():
             if form.source and form.source.dataset_id == str(self.dataset.id):

@@ -11,14 +11,14 @@ from langsmith import uuid7
 from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
 from langsmith.schemas import Example, Run
 
+from textopt_common.datasets import as_fields, source_of
+from textopt_common.scorers import NamedScore, score_of, scorer_value
 from textopt_core import Score, SetupError
-from textopt_core.adapters.metric import WeightedMetric
-from textopt_core.adapters.weighting import Verdict, score_of, whole
-from textopt_core.protocols.calling import as_async, name_of
-from textopt_core.protocols.datasets import as_fields, source_of
-from textopt_core.protocols.plain import as_text
+from textopt_core.metrics.metric import WeightedMetric
 from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.usage import models_of
+from textopt_core.utils.calling import as_async, name_of
+from textopt_core.utils.json_values import as_text
 from textopt_langsmith.datasets import SERVICE
 
 
@@ -62,8 +62,8 @@ class EvaluatorMetric:
         return EvaluatorMetric(self._given, self._output_key, reader)
 
     async def __call__(self, datum: Any, output: Any) -> Score:
-        answer, expected = whole(output), whole(self._reader.expected(datum))
-        inputs = as_fields(whole(self._reader.input(datum)), "input")
+        answer, expected = scorer_value(output), scorer_value(self._reader.expected(datum))
+        inputs = as_fields(scorer_value(self._reader.input(datum)), "input")
         reference = None if expected is None else as_fields(expected, self._reader.field)
         if (source := source_of(datum)) and source.service == SERVICE:
             reference = datum.reference
@@ -97,9 +97,9 @@ class EvaluatorMetric:
         return score
 
 
-def _verdict(result: EvaluationResult) -> Verdict:
+def _verdict(result: EvaluationResult) -> NamedScore:
     """A category is no score, but reflection can read it."""
     if result.score is None and isinstance(result.value, int | float):
-        return Verdict(result.key, result.value, result.comment)
+        return NamedScore(result.key, result.value, result.comment)
     words = [as_text(each) for each in (result.value, result.comment) if each]
-    return Verdict(result.key, result.score, ": ".join(words) or None)
+    return NamedScore(result.key, result.score, ": ".join(words) or None)

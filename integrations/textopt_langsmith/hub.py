@@ -8,9 +8,9 @@ from typing import Any
 from langsmith import Client
 from langsmith.utils import LangSmithConflictError
 
+from textopt_common.extras import needs_extra
 from textopt_core import Result, SetupError
-from textopt_core.protocols.errors import needs_extra
-from textopt_core.protocols.templates import placeholders
+from textopt_core.utils.templates import placeholders
 
 
 def push_prompt(

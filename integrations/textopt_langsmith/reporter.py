@@ -11,13 +11,19 @@ from langsmith.schemas import APIFeedbackSource, FeedbackCreate, TracerSession
 from langsmith.utils import LangSmithConflictError
 from urllib3.util import Retry
 
-from textopt_core.protocols.datasets import as_fields
-from textopt_core.protocols.errors import SetupError
+from textopt_common.datasets import as_fields
+from textopt_common.tracking.experiments import (
+    SCORE,
+    Experiment,
+    ExperimentRow,
+    RemoteExperiment,
+    Service,
+)
+from textopt_common.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
+from textopt_common.tracking.upload import Settings
+from textopt_core.errors import SetupError
 from textopt_core.protocols.events import RunStarted
-from textopt_core.protocols.plain import Json, digest
-from textopt_core.tracking.experiments import SCORE, Entry, Experiment, Remote, Service
-from textopt_core.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
-from textopt_core.tracking.upload import Settings
+from textopt_core.utils.json_values import Json, digest
 from textopt_langsmith.datasets import SERVICE, Examples
 from textopt_langsmith.masking import Mask
 from textopt_langsmith.multipart import post_parts
@@ -77,7 +83,7 @@ class _LangSmith(Service):
         self._start_times: dict[str, datetime] = {}
         self._mask = Mask(client)
 
-    def open(self, experiment: Experiment) -> Remote | None:
+    def open(self, experiment: Experiment) -> RemoteExperiment | None:
         examples, client = self._examples_for(experiment), self._client
         if source := experiment.source(SERVICE):
             experiment.metadata["dataset_version"] = source.version
@@ -95,16 +101,16 @@ class _LangSmith(Service):
             self._examples[remote.id] = examples
         return remote
 
-    def write(self, remote: Remote, entries: Sequence[Entry]) -> None:
+    def write(self, remote: RemoteExperiment, entries: Sequence[ExperimentRow]) -> None:
         parts = (part for entry in entries for part in self._parts(remote, entry))
         post_parts(self._client, "/runs/multipart", parts)
 
-    def update(self, remote: Remote, metadata: Mapping[str, Json]) -> None:
+    def update(self, remote: RemoteExperiment, metadata: Mapping[str, Json]) -> None:
         self._client.update_project(
             remote.id, metadata={**remote.metadata, **self._masked(metadata)}
         )
 
-    def link(self, remotes: Sequence[Remote]) -> str:
+    def link(self, remotes: Sequence[RemoteExperiment]) -> str:
         ids = ",".join(remote.id for remote in remotes)
         return f"{self._examples[remotes[0].id].dataset.url}/compare?selectedSessions={ids}"
 
@@ -119,7 +125,7 @@ class _LangSmith(Service):
             self._splits[split] = examples
         return self._splits[split]
 
-    def _reopen(self, experiment: Experiment, examples: Examples) -> Remote | None:
+    def _reopen(self, experiment: Experiment, examples: Examples) -> RemoteExperiment | None:
         project = self._client.read_project(project_name=experiment.name)
         is_same = project.reference_dataset_id == examples.dataset.id
         if not is_same or not experiment.is_stored_as(project.metadata):
@@ -131,16 +137,16 @@ class _LangSmith(Service):
         remote.holds = {entry.key for entry in experiment.entries if _hash(remote, entry) in held}
         return remote
 
-    def _remote(self, project: TracerSession, experiment: Experiment) -> Remote:
+    def _remote(self, project: TracerSession, experiment: Experiment) -> RemoteExperiment:
         """Its runs start when it did, if that is recent, so a row sent twice has the same id."""
         now, start = datetime.now(UTC), project.start_time.astimezone(UTC)
         self._start_times[str(project.id)] = start if abs(now - start) < _MAX_AGE else now
-        return Remote(str(project.id), experiment.name, project.metadata)
+        return RemoteExperiment(str(project.id), experiment.name, project.metadata)
 
     def _masked(self, metadata: Mapping[str, Json]) -> dict[str, Json]:
         return self._mask.metadata(metadata) | {name: metadata[name] for name in _IDENTITY}
 
-    def _parts(self, remote: Remote, entry: Entry) -> Iterator[tuple[str, Json]]:
+    def _parts(self, remote: RemoteExperiment, entry: ExperimentRow) -> Iterator[tuple[str, Json]]:
         mask, outcome, start = self._mask, entry.outcome, self._start_times[remote.id]
         id = _run_id(remote, entry, start)
         run = {
@@ -178,7 +184,7 @@ class _LangSmith(Service):
             yield f"feedback.{feedback.id}", body
 
 
-def _verdicts(entry: Entry, comment: str | None) -> dict[str, dict[str, Json]]:
+def _verdicts(entry: ExperimentRow, comment: str | None) -> dict[str, dict[str, Json]]:
     """A row's feedback by key. One score out of LangSmith's range would sink its whole batch."""
     verdicts: dict[str, dict[str, Json]] = {
         name: {"score": round(value, 4)} if abs(value) <= _MAX_SCORE else {"value": str(value)}
@@ -188,11 +194,11 @@ def _verdicts(entry: Entry, comment: str | None) -> dict[str, dict[str, Json]]:
     return verdicts
 
 
-def _run_id(remote: Remote, entry: Entry, start: datetime) -> uuid.UUID:
+def _run_id(remote: RemoteExperiment, entry: ExperimentRow, start: datetime) -> uuid.UUID:
     """A UUID v7 of the start time, as the SDK makes them, with a hash for its random bits."""
     return uuid.UUID(int=uuid7_from_datetime(start).int & ~_HASH_BITS | _hash(remote, entry))
 
 
-def _hash(remote: Remote, entry: Entry) -> int:
+def _hash(remote: RemoteExperiment, entry: ExperimentRow) -> int:
     """The part of a run's id that names its row, whenever it was sent."""
     return uuid.uuid5(uuid.UUID(remote.id), entry.key).int & _HASH_BITS

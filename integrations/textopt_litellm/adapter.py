@@ -7,6 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, takewhile
 from typing import Any
 
+from textopt_common import chat
+from textopt_common.optimizing import given_texts, require_names
+from textopt_common.templates import FString, MessageTemplate, has_wording
 from textopt_core import (
     Component,
     Result,
@@ -16,11 +19,7 @@ from textopt_core import (
     SetupError,
     parse_demos,
 )
-from textopt_core.adapters import chat
-from textopt_core.adapters.given_texts import given_texts, require_names
-from textopt_core.protocols.plain import as_text, digest
-from textopt_core.protocols.rows import whole
-from textopt_core.protocols.templates import FString, MessageTemplate, has_wording
+from textopt_core.utils.json_values import as_text, digest, to_json
 from textopt_litellm.model import LiteLLMModel
 
 _ROLES: dict[str, Any] = {
@@ -89,7 +88,7 @@ class LiteLLMAdapter(ScoredAdapter):
         # No candidate holds these, and a run folder compares an adapter's public settings.
         fixed = ["" if i in editable else each.text for i, each in enumerate(self._templates)]
         frame = [each | {"content": text} for each, text in zip(self._messages, fixed, strict=True)]
-        self.fixed_messages = digest(whole(frame))
+        self.fixed_messages = digest(to_json(frame))
         self.seed_candidate = {n: self._templates[i].text for i, n in self.instructions.items()}
         if self._place is not None:
             self.seed_candidate[chat.DEMOS] = ""

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import textopt_core as textopt
-from textopt_core.engine.journal import read_facts
+from textopt_core.engine.storage.reading import read_facts
 
 STORED = Path(__file__).parents[1] / "faults/format_1/run"
 

@@ -6,8 +6,8 @@ import pytest
 
 import textopt_core as textopt
 from textopt_core import Contains, ExactMatch, JsonFields, NumberMatch
-from textopt_core.measurement.reasoning import without_reasoning
 from textopt_core.testing import try_adapter
+from textopt_core.utils.reasoning import without_reasoning
 
 
 def value(metric, expected, output):

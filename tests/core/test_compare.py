@@ -6,7 +6,7 @@ from scipy import stats
 
 import textopt_core as textopt
 from helpers import codes, run
-from textopt_core.measurement.significance import holm, sign_flip_p
+from textopt_core.measurement.statistics import holm, sign_flip_p
 from textopt_core.testing import KeywordTask
 
 

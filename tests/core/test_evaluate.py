@@ -10,7 +10,7 @@ import pytest
 
 import textopt_core as textopt
 from helpers import run
-from textopt_core.engine.halt import Halt
+from textopt_core.engine.calls.call import Halt
 from textopt_core.testing import ProviderError
 
 SEED = {"system": "Route the ticket."}

@@ -3,7 +3,7 @@
 import pytest
 
 import textopt_core as textopt
-from textopt_core.engine.evidence import render_records
+from textopt_core.engine.reflection.evidence import render_records
 from textopt_core.testing import KeywordTask
 
 

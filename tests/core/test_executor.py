@@ -12,7 +12,7 @@ import pytest
 
 import textopt_core as textopt
 from helpers import run
-from textopt_core.engine import hosting
+from textopt_core.engine.calls import worker as hosting
 from textopt_core.testing import KeywordTask
 from textopt_core.testing.stand_ins import ProviderError
 

@@ -7,7 +7,7 @@ import pytest
 
 import textopt_core as textopt
 from helpers import codes, run
-from textopt_core.engine.failures import Fault, classify, retry_after
+from textopt_core.engine.providers.failures import Fault, classify, retry_after
 from textopt_core.testing import KeywordTask, ProviderError
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import textopt_core as textopt
 from helpers import codes, run
-from textopt_core.measurement.intervals import paired_gain
+from textopt_core.measurement.statistics import paired_gain
 from textopt_core.testing import KeywordTask
 
 

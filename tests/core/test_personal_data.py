@@ -6,7 +6,7 @@ import pytest
 
 import textopt_core as textopt
 from helpers import OPTIMIZERS
-from textopt_core.engine.personal_data import Mask
+from textopt_core.engine.reflection.personal_data import PersonalDataMask
 from textopt_core.testing import KeywordTask
 
 
@@ -58,15 +58,15 @@ def test_the_user_may_allow_them():
     ],
 )
 def test_an_identifier_gets_the_same_stand_in_in_a_demos_input_and_output(identifier):
-    given, answer = Mask([])([{"text": f"Use {identifier}, please."}, identifier])
+    given, answer = PersonalDataMask([])([{"text": f"Use {identifier}, please."}, identifier])
     assert given == {"text": f"Use {answer}, please."}
-    assert identifier[-4:] not in answer and Mask([])(answer) == answer
-    assert Mask([f"Ours is {identifier}."])(identifier) == identifier
+    assert identifier[-4:] not in answer and PersonalDataMask([])(answer) == answer
+    assert PersonalDataMask([f"Ours is {identifier}."])(identifier) == identifier
 
 
 def test_dates_and_amounts_stay():
     text = "2024-01-15 12:30:00, 15.01.2024, 1990-2020, 3.14159265358, 1 000 000 000, $1,234,567.89"
-    assert Mask([])(text) == text
+    assert PersonalDataMask([])(text) == text
 
 
 def test_the_summary_says_how_many_rows_the_winner_quotes(task):

@@ -5,7 +5,7 @@ import pytest
 
 import textopt_core as textopt
 from textopt_core import Criterion, Judge
-from textopt_core.measurement.intervals import paired_gain
+from textopt_core.measurement.statistics import paired_gain
 
 SEED = {"system": "Send refund tickets to billing. Send parcel tickets to shipping.", "demos": ""}
 TUNED = SEED | {

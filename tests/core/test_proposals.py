@@ -3,10 +3,10 @@ from hypothesis import given, strategies as st
 
 import textopt_core as textopt
 from helpers import codes, run
-from textopt_core.engine.evidence import render_records
-from textopt_core.engine.prompting import fenced
-from textopt_core.engine.replies import UnusableReply, proposed_text
-from textopt_core.protocols.templates import FString
+from textopt_common.templates import FString
+from textopt_core.engine.reflection.evidence import render_records
+from textopt_core.engine.reflection.prompts import fenced
+from textopt_core.engine.reflection.replies import UnusableReply, proposed_text
 
 CURRENT = "Classify the ticket."
 WITH_CODE = 'Answer like this:\n```json\n{"a": 1}\n```\nBe brief.'

@@ -6,7 +6,8 @@ from contextlib import closing
 import textopt_core as textopt
 from helpers import run
 from textopt_core import events
-from textopt_core.api.replay import read_run, replay_run
+from textopt_core.api.replay import replay_run
+from textopt_core.engine.storage.reading import read_run
 from textopt_core.testing import ProviderError
 
 
@@ -96,7 +97,7 @@ def test_rows_are_stored_as_the_adapter_reads_them_and_without_credentials(task,
 def test_a_branch_that_is_going_on_shows_none_of_the_old_paths_proposals(
     task, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("textopt_core.engine.run._SECONDS_BETWEEN_SNAPSHOTS", 0)
+    monkeypatch.setattr("textopt_core.run.driver._SECONDS_BETWEEN_SNAPSHOTS", 0)
     shown = []
 
     @textopt.calls_model("another")

@@ -11,7 +11,7 @@ import pytest
 import textopt_core as textopt
 from helpers import codes, run
 from textopt_core import events
-from textopt_core.engine import run as engine_run
+from textopt_core.run import driver as engine_run
 from textopt_core.testing import KeywordTask
 
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, strategies as st
 
 import textopt_core as textopt
-from textopt_core.engine.edits import Rewrite, diff_in, patched
-from textopt_core.protocols.passages import joined, lost_passages, passages
+from textopt_core.engine.reflection.edits import Rewrite, diff_in, patched
 from textopt_core.testing import KeywordTask
+from textopt_core.utils.passages import joined, lost_passages, passages
 
 REWRITERS = [
     textopt.RacingOptimizer(),

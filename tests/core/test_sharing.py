@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 
 import textopt_core as textopt
 from helpers import run
-from textopt_core.engine.sharing import SharedTexts
+from textopt_core.engine.search.sharing import SharedTexts
 
 LINES = st.sampled_from(["", "\n", "\r\n", "a\n", "é" * 300, "A rule. " * 40 + "\n", "A rule.\n"])
 LONG = "".join(f"Rule {number} is about tickets of kind {number}.\n" for number in range(1_000))

@@ -59,7 +59,7 @@ def test_after_a_kill_the_resume_is_the_unbroken_run(task, tmp_path, at, optimiz
 
 
 def test_a_leader_that_follows_another_at_once_is_stored_too(task, tmp_path, monkeypatch):
-    monkeypatch.setattr("textopt_core.engine.run._SECONDS_BETWEEN_SNAPSHOTS", 0.2)
+    monkeypatch.setattr("textopt_core.run.driver._SECONDS_BETWEEN_SNAPSHOTS", 0.2)
 
     class Waiting(textopt.Optimizer):
         async def search(self, search):

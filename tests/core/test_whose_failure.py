@@ -12,7 +12,7 @@ import pytest
 
 import textopt_core as textopt
 from helpers import codes, run
-from textopt_core.engine import dispatcher
+from textopt_core.engine.calls import dispatcher
 from textopt_core.testing import KeywordTask, ProviderError
 from virtual_time import optimize_in_virtual_time
 

@@ -12,7 +12,7 @@ from openai import AsyncOpenAI
 
 import textopt_core as textopt
 from helpers import OPTIMIZERS, codes, run
-from textopt_core.engine.failures import Fault, classify
+from textopt_core.engine.providers.failures import Fault, classify
 from textopt_core.testing import KeywordTask, ProviderError
 from virtual_time import optimize_in_virtual_time
 

@@ -14,12 +14,12 @@ from langchain_core.prompts import PromptTemplate
 
 import textopt_core as textopt
 from helpers import OPTIMIZERS
-from textopt_core.engine.failures import retry_after
-from textopt_core.engine.prompting import fenced
-from textopt_core.engine.replies import UnusableReply, proposed_text
-from textopt_core.protocols.plain import Plain, canonical
-from textopt_core.protocols.templates import FString
+from textopt_common.templates import FString
+from textopt_core.engine.providers.failures import retry_after
+from textopt_core.engine.reflection.prompts import fenced
+from textopt_core.engine.reflection.replies import UnusableReply, proposed_text
 from textopt_core.testing import KeywordTask, ProviderError
+from textopt_core.utils.json_values import JsonConverter, canonical
 from textopt_langchain.dialects import OPEN_BRACE, read_template
 from virtual_time import optimize_in_virtual_time
 
@@ -158,7 +158,7 @@ def test_demos_of_any_json_survive_their_text(demos):
 @quick
 @given(JSON | st.binary() | st.sets(st.integers() | st.text()) | st.floats() | st.complex_numbers())
 def test_any_output_has_a_form_that_can_be_stored(value):
-    form = Plain(300)(value)
+    form = JsonConverter(300)(value)
     assert len(canonical(form).encode()) < 12 * 1000
 
 

@@ -15,8 +15,8 @@ import textopt_core as textopt
 from helpers import OPTIMIZERS, run
 from textopt_core import events
 from textopt_core.api.replay import replay_run
-from textopt_core.engine.halt import Halt
-from textopt_core.engine.journal import Journal
+from textopt_core.engine.calls.call import Halt
+from textopt_core.engine.storage.journal import Journal
 from textopt_core.testing import KeywordTask, ProviderError
 
 HERE = Path(__file__).parent
@@ -133,7 +133,7 @@ def giving(*words, then=lambda: None):
 
 
 def test_a_kill_after_branching_off_keeps_the_earlier_winner(task, tmp_path, monkeypatch):
-    monkeypatch.setattr("textopt_core.engine.run._SECONDS_BETWEEN_SNAPSHOTS", 0)
+    monkeypatch.setattr("textopt_core.run.driver._SECONDS_BETWEEN_SNAPSHOTS", 0)
     live, killed = tmp_path / "live", tmp_path / "killed"
     first = run(task, run_dir=live, **giving("parcel", "courier"))
     run(task, run_dir=live, **giving("parcel", then=lambda: shutil.copytree(live, killed)))
@@ -151,7 +151,7 @@ def test_a_resume_that_is_interrupted_at_once_keeps_the_winner(task, tmp_path):
     first = run(task, run_dir=tmp_path)
     halt = Halt()
     halt.interrupt()  # as Ctrl-C does while the rows are still being checked
-    with mock.patch("textopt_core.api.optimize.Halt", return_value=halt):
+    with mock.patch("textopt_core.run.optimize.Halt", return_value=halt):
         run(task, run_dir=tmp_path)
     stored = textopt.load_run(tmp_path)
     assert stored == replace(first, stop_reason="interrupted")

@@ -7,16 +7,15 @@ import sys
 
 import pytest
 from hypothesis import given, settings, strategies as st
-
-import textopt_core as textopt
-from helpers import run
 from textopt_cli.report import write_report
 from textopt_cli.report.chart import Axis, chart
 from textopt_cli.report.diffs import diff_texts
 from textopt_cli.report.lineage import lineage
 from textopt_cli.report.matrix import Matrix
-from textopt_core.api.replay import read_run
-from textopt_core.engine.journal import read_totals
+
+import textopt_core as textopt
+from helpers import run
+from textopt_core.engine.storage.reading import read_run, read_totals
 
 KILLED = """
 import os, sys

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from textopt_core.tracking import upload
+from textopt_common.tracking import upload
 from tracker_servers.braintrust_server import BraintrustServer
 from tracker_servers.langsmith_server import LangSmithServer
 

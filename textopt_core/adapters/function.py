@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from textopt_core.adapters.scored import ScoredAdapter
-from textopt_core.measurement.reasoning import without_reasoning
+from textopt_core.errors import SetupError
 from textopt_core.protocols.adapter import Rollout, RolloutContext
-from textopt_core.protocols.calling import as_async
-from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.records import Step
 from textopt_core.protocols.usage import models_of
+from textopt_core.utils.calling import as_async
+from textopt_core.utils.reasoning import without_reasoning
 
 
 class FunctionAdapter(ScoredAdapter):

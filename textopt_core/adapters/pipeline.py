@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from textopt_core.adapters.chat import refuse_answered
 from textopt_core.adapters.scored import ScoredAdapter
-from textopt_core.measurement.reasoning import without_reasoning
+from textopt_core.errors import SetupError
 from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
-from textopt_core.protocols.calling import as_async
 from textopt_core.protocols.demos import parse_demos
-from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.records import Step
-from textopt_core.protocols.rows import whole
 from textopt_core.protocols.usage import models_of
+from textopt_core.utils.calling import as_async
+from textopt_core.utils.json_values import to_json
+from textopt_core.utils.messages import refuse_answered
+from textopt_core.utils.reasoning import without_reasoning
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,11 @@ class PipelineAdapter(ScoredAdapter):
         for module in self._modules:
             demos = [parse_demos(candidate[module.demos])] if module.demos else []
             # A module may fill in the object that it is given, so what is stored is a copy.
-            given, as_given = value, whole(value)
+            given, as_given = value, to_json(value)
             row = self.reader.input(datum)
             value = await module.run(candidate[module.component], given, row, *demos)
             answer = without_reasoning(value)  # the next module gets it all, as in the application
             for name in filter(None, (module.component, module.demos)):
                 live.append(Step(name, given, value))
-                stored.append(Step(name, as_given, whole(answer)))
+                stored.append(Step(name, as_given, to_json(answer)))
         return Rollout(answer, await context.grade(self.metric, datum, answer, live), stored)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from textopt_core.adapters.metric import Metric
+from textopt_core.metrics.metric import Metric
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.usage import Model

@@ -11,12 +11,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Any
 
-from textopt_core.api.blocking import run_blocking
+from textopt_core.engine.blocking import run_blocking
 from textopt_core.engine.measuring import Measured
-from textopt_core.measurement.significance import holm, sign_flip_p
-from textopt_core.protocols.errors import SetupError, require_at_least
-from textopt_core.protocols.report import Report
+from textopt_core.errors import SetupError
+from textopt_core.measurement.statistics import holm, sign_flip_p
 from textopt_core.protocols.result import RunWarning
+from textopt_core.utils.formatting import Printable
+from textopt_core.utils.options import require_at_least
 
 _UNEQUAL_SPEND = 1.25
 
@@ -56,7 +57,7 @@ class EntrantSummary:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Report):
+class Comparison(Printable):
     """What `compare` found. It prints as a Markdown table.
 
     Attributes:

@@ -3,25 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import random
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
-from textopt_core.api.optimize import optimize, task_from
-from textopt_core.api.rehearsal import RehearsedReflection, RehearsedSystem, Tokens
-from textopt_core.engine.plan import Plan, make_plan
-from textopt_core.engine.pricing import Pricing
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.report import Report
+from textopt_core.engine.money.pricing import CHARACTERS_A_TOKEN, Pricing
+from textopt_core.engine.reflection.prompts import fenced
+from textopt_core.engine.task.plan import Plan
+from textopt_core.errors import SetupError
+from textopt_core.protocols.adapter import Adapter, Component, Rollout, RolloutContext
+from textopt_core.protocols.records import Score
 from textopt_core.protocols.result import Result
-from textopt_core.protocols.summary import fact
+from textopt_core.protocols.usage import Model, models_of, record_usage
+from textopt_core.run.optimize import optimize, task_from
+from textopt_core.run.planning import make_plan
+from textopt_core.utils.formatting import Printable, fact
+from textopt_core.utils.json_values import JsonConverter, as_text
 
 # A longer run is rehearsed this far, and the rest is taken to go alike.
 _HORIZON, _LEAST_BUDGETS_IN_HORIZON = 10_000, 10
 
+Tokens: TypeAlias = tuple[int, int]
+
+# Later candidates score a little higher, so that a search does not give up and seem cheap.
+_DRIFT = 0.004
+_FREE_ANSWER = "word " * 160
+_FEEDBACK = "word " * 30
+_ADDITION = "word " * 120
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Estimate(Report):
+class Estimate(Printable):
     """What a run is likely to take. The counts are None if no cap that can be foreseen ends it.
 
     Attributes:
@@ -77,8 +90,8 @@ def estimate(
     _check_tokens("reflection_tokens", reflection_tokens)
     plan = make_plan(task_from(options), {})
     task, least = plan.task, plan.optimizer.least_budget(plan.outline)
-    system = RehearsedSystem(plan, rollout_tokens)
-    reflect = RehearsedReflection(plan, reflection_tokens)
+    system = SimulatedSystem(plan, rollout_tokens)
+    reflect = SimulatedReflection(plan, reflection_tokens)
     pricing = Pricing(task.prices)
     is_priced = bool(system.models or reflect.models) and all(
         models is not None and all(pricing.knows(replace(m, reports_cost=False)) for m in models)
@@ -86,7 +99,7 @@ def estimate(
     )
     calls, dollars = task.max_metric_calls or math.inf, task.max_cost_usd if is_priced else None
     horizon = int(min(calls, max(_HORIZON, _LEAST_BUDGETS_IN_HORIZON * least)))
-    result = _rehearse(plan, system, reflect, horizon, dollars)
+    result = _simulate(plan, system, reflect, horizon, dollars)
 
     test_rollouts = 2 * len(plan.splits.test)
     search_cost = result.usage.cost_usd or 0
@@ -120,10 +133,10 @@ def _check_tokens(name: str, tokens: Tokens | None) -> None:
         )
 
 
-def _rehearse(
+def _simulate(
     plan: Plan,
-    system: RehearsedSystem,
-    reflect: RehearsedReflection,
+    system: SimulatedSystem,
+    reflect: SimulatedReflection,
     calls: int,
     dollars: float | None,
 ) -> Result:
@@ -150,3 +163,59 @@ def _rehearse(
         run_dir=None,
         progress=False,
     )
+
+
+class SimulatedSystem(Adapter):
+    """Has the real adapter's components and models. It answers at random, with no call."""
+
+    def __init__(self, plan: Plan, tokens: Tokens | None) -> None:
+        adapter = plan.task.adapter
+        self.reader, self.models = adapter.reader, adapter.models
+        self.score_range = plan.task.score_range or adapter.score_range or (0, 1)
+        self._range, self._components, self._tokens = self.score_range, plan.components, tokens
+
+    def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
+        return {
+            name: replace(each, variables=(), check=None, repair=str)
+            for name, each in self._components.items()
+        }
+
+    async def rollout(
+        self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
+    ) -> Rollout:
+        plain = JsonConverter()
+        given, expected = as_text(plain(self.reader.input(datum))), self.reader.expected(datum)
+        output = _FREE_ANSWER if expected is None else as_text(plain(expected))
+        _charge(self.models, self._tokens, "".join([*candidate.values(), given]), output)
+        luck = random.Random(f"{context.candidate_id} {given}").random()
+        low, high = self._range
+        score = low + (high - low) * (luck + _DRIFT * context.candidate_id)
+        return Rollout(output, Score(score, _FEEDBACK))
+
+
+class SimulatedReflection:
+    """Answers every prompt with a new text, a paragraph longer than the longest instruction."""
+
+    def __init__(self, plan: Plan, tokens: Tokens | None) -> None:
+        task = plan.task
+        writer = task.adapter.propose or task.reflect
+        self.models = () if writer is None else models_of(writer)
+        texts = (task.seed_candidate[name] for name in plan.outline.instructions)
+        self._longest, self._tokens, self._calls = max(texts, key=len, default=""), tokens, 0
+
+    async def __call__(self, prompt: str) -> str:
+        self._calls += 1
+        reply = fenced(f"{self._longest}\n{self._calls} {_ADDITION}")
+        _charge(self.models, self._tokens, prompt, reply)
+        return reply
+
+
+def _charge(
+    models: tuple[Model, ...] | None, tokens: Tokens | None, read: str, written: str
+) -> None:
+    counts = tokens or (
+        1 + len(read) // CHARACTERS_A_TOKEN,
+        1 + len(written) // CHARACTERS_A_TOKEN,
+    )
+    for name, provider in dict.fromkeys((model.name, model.provider) for model in models or ()):
+        record_usage(name, *counts, provider=provider)

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, TypeAlias
 
-from textopt_core.api.blocking import entry_points
-from textopt_core.engine.diagnosis import coverage
-from textopt_core.engine.figures import Figures, Groups, lower_bound, row_scores
-from textopt_core.engine.halt import Halt
+from textopt_core.engine.blocking import entry_points
+from textopt_core.engine.calls.call import Halt
+from textopt_core.engine.calls.rollouts import Trial
 from textopt_core.engine.measuring import (
     Measured,
     Measuring,
@@ -19,15 +18,16 @@ from textopt_core.engine.measuring import (
     measure,
     measuring_task,
 )
-from textopt_core.engine.rollouts import Trial
-from textopt_core.engine.splits import checked_rows, distinct, groups_of
+from textopt_core.engine.task.splits import checked_rows, distinct, groups_of
+from textopt_core.errors import SetupError
 from textopt_core.measurement.classes import ClassScores, as_one_answer, class_scores
+from textopt_core.measurement.figures import Figures, Groups, coverage, lower_bound, row_scores
 from textopt_core.protocols.adapter import Adapter
-from textopt_core.protocols.errors import SetupError, require_at_least
 from textopt_core.protocols.records import Candidate, Outcome
 from textopt_core.protocols.result import Gain, Result, RunWarning
-from textopt_core.protocols.rows import whole
-from textopt_core.protocols.summary import fact, number
+from textopt_core.utils.formatting import fact, number
+from textopt_core.utils.json_values import to_json
+from textopt_core.utils.options import require_at_least
 
 Texts: TypeAlias = Mapping[str, str]
 _CLASSES_SHOWN = 10
@@ -231,7 +231,7 @@ def _scores(
         gain=gain,
         objectives=figures.objectives(index),
         classes=class_scores(
-            [as_one_answer(whole(reader.accepted(r.datum)), outputs[r]) for r in outputs]
+            [as_one_answer(to_json(reader.accepted(r.datum)), outputs[r]) for r in outputs]
         ),
         outcomes=outcomes,
     )

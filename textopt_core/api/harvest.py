@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from textopt_core.api.blocking import entry_points
-from textopt_core.engine.halt import Halt
+from textopt_core.engine.blocking import entry_points
+from textopt_core.engine.calls.call import Halt
+from textopt_core.engine.calls.rollouts import Trial
 from textopt_core.engine.measuring import Measured, Measuring, measure, measuring_task
-from textopt_core.engine.rollouts import Trial
-from textopt_core.engine.splits import checked_rows, distinct
-from textopt_core.engine.task import Task
+from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.splits import checked_rows, distinct
+from textopt_core.errors import SetupError
 from textopt_core.optimizers.demos import harvested_set, is_good_example
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.demos import Demo, format_demos
-from textopt_core.protocols.errors import SetupError, require_at_least
-from textopt_core.protocols.plain import Json
 from textopt_core.protocols.records import Outcome, Row
 from textopt_core.protocols.result import Result, RunWarning
-from textopt_core.protocols.rows import whole
-from textopt_core.protocols.summary import fact, number
+from textopt_core.utils.formatting import fact, number
+from textopt_core.utils.json_values import Json, to_json
+from textopt_core.utils.options import require_at_least
 
 
 @dataclass(frozen=True)
@@ -205,12 +205,12 @@ async def _collect(
         trials = [Trial(search.seed, row) for row in wave]
         outcomes += (await measuring.run(trials, "harvest")).values()
         good = [o for o in outcomes if is_good_example(search, o, min_score) and _is_whole(o)]
-    best = sorted(good, key=search.scale.worth, reverse=True)[:wanted]
+    best = sorted(good, key=search.scale.rank_value, reverse=True)[:wanted]
     rollouts = [
         HarvestedRollout(
-            whole(measuring.task.adapter.reader.input(each.row.datum)),
+            to_json(measuring.task.adapter.reader.input(each.row.datum)),
             each.output,
-            search.scale.worth(each),
+            search.scale.rank_value(each),
             each.row.datum,
             measuring.rollouts.texts_for(search.seed, each.row),
         )

@@ -4,44 +4,19 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-from textopt_core.api.optimize import stored_result
-from textopt_core.engine.journal import History, Moment, read_history
-from textopt_core.engine.recording import RowForm, recorded_proposals
-from textopt_core.engine.rollouts import outcome_from
+from textopt_core.engine.storage.journal import RolloutPosition, outcome_from
+from textopt_core.engine.storage.reading import (
+    StoredRun,
+    read_run,
+)
+from textopt_core.engine.storage.recording import StoredRow
 from textopt_core.protocols import events
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plain import digest
 from textopt_core.protocols.records import Candidate, Outcome, Row
-from textopt_core.protocols.result import CandidateRecord, Result
+from textopt_core.protocols.result import CandidateRecord
 from textopt_core.protocols.rows import RowReader
-
-
-class StoredRun(NamedTuple):
-    """What a run's folder holds.
-
-    Attributes:
-        records: The proposals by id. An unfinished run has more than its result, and may have gaps.
-        digests: For each that was run, its name in `history`.
-    """
-
-    result: Result
-    history: History
-    records: dict[int, CandidateRecord]
-    digests: dict[int, str]
-
-
-def read_run(run_dir: str | os.PathLike[str]) -> StoredRun:
-    """A stored run, which may be going on."""
-    result = stored_result(run_dir)
-    history = read_history(Path(run_dir).expanduser())
-    if "start" not in history.facts:
-        raise SetupError(f"The run in {run_dir} has not started.")
-    records = _records(result, history)
-    return StoredRun(result, history, records, _digests(records.values(), history))
 
 
 def replay_run(run_dir: str | os.PathLike[str]) -> Iterator[events.Event]:
@@ -54,10 +29,10 @@ def replay_run(run_dir: str | os.PathLike[str]) -> Iterator[events.Event]:
 
 
 class _StoredReader(RowReader):
-    def input(self, datum: RowForm) -> Any:
+    def input(self, datum: StoredRow) -> Any:
         return datum.input
 
-    def expected(self, datum: RowForm) -> Any:
+    def expected(self, datum: StoredRow) -> Any:
         return datum.expected
 
 
@@ -65,7 +40,7 @@ class _Replay:
     def __init__(self, run: StoredRun) -> None:
         self._result, history, self._records, self._digests = run
         self._history, self._start = history, history.facts["start"]
-        self._forms = {id: RowForm.from_json(form) for id, form in history.rows.items()}
+        self._forms = {id: StoredRow.from_json(form) for id, form in history.rows.items()}
         self._splits = {
             split: [Row(id, split, self._forms[id]) for id in ids if id in self._forms]
             for split, ids in self._start["splits"].items()
@@ -107,7 +82,7 @@ class _Replay:
         for record in self._records.values():
             if name := self._digests.get(record.id):
                 candidates[name] = _candidate(record)
-        at = Moment(0, "unknown", 0, 0.0, 0.0)
+        at = RolloutPosition(0, "unknown", 0, 0.0, 0.0)
         for name, split, row_id, repeat, body, moment in self._history.rollouts:
             at = moment or at._replace(phase="unknown")
             if body["status"] == "lost" or row_id not in self._forms:
@@ -161,28 +136,6 @@ class _Replay:
                 places[row.id] = place
                 outcomes.append(outcome_from(row, self._history.rollouts[place].body))
         return places, outcomes
-
-
-def _records(result: Result, history: History) -> dict[int, CandidateRecord]:
-    records = dict(enumerate(result.candidates))
-    if result.stop_reason != "unfinished":
-        return records
-    later = {record.id: record for record in recorded_proposals(history)}
-    if any(later[id].texts != records[id].texts for id in later.keys() & records.keys()):
-        return records  # a resumed search has branched off, and has stored no result of its own yet
-    validated = {id: record for id, record in records.items() if record.status == "validated"}
-    later = {id: r for id, r in later.items() if r.reason or id not in validated}
-    return dict(sorted((records | later).items()))
-
-
-def _digests(records: Iterable[CandidateRecord], history: History) -> dict[int, str]:
-    """The digest of each candidate that was run. Stored texts are redacted, so they are matched."""
-    unclaimed = defaultdict(list)
-    for name in dict.fromkeys(rollout.candidate for rollout in history.rollouts):
-        unclaimed[digest(history.candidates[name])].append(name)
-    # Of proposals with the same texts, only one was run. Redaction may make several look alike.
-    records = sorted(records, key=lambda record: record.status == "rejected")
-    return {r.id: names.pop(0) for r in records if (names := unclaimed[digest(r.texts)])}
 
 
 def _candidate(record: CandidateRecord) -> Candidate:

@@ -6,12 +6,12 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from textopt_core.adapters.chat import conversation
 from textopt_core.api.harvest import Harvest, HarvestedRollout
+from textopt_core.errors import SetupError
 from textopt_core.protocols.demos import parse_demos
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plain import Json, as_text
-from textopt_core.protocols.templates import fill
+from textopt_core.utils.json_values import Json, as_text
+from textopt_core.utils.messages import conversation
+from textopt_core.utils.templates import fill
 
 
 def to_training_jsonl(

@@ -8,29 +8,30 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from textopt_core.engine.halt import Halt, SearchStopped
-from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.plan import Plan, check_dollars_can_be_counted, system_fingerprint
-from textopt_core.engine.pool import Pool
-from textopt_core.engine.pricing import Charge
-from textopt_core.engine.progress import is_watched
-from textopt_core.engine.reflections import Reflections
-from textopt_core.engine.rollouts import Rollouts, Trial, outcome_from
-from textopt_core.engine.run import spend_fields
-from textopt_core.engine.scale import Scale
-from textopt_core.engine.search import Search
-from textopt_core.engine.splits import Splits
-from textopt_core.engine.task import Task
-from textopt_core.engine.wiring import TRIAL_ROWS, Wiring, wired
+from textopt_core.engine.assembly import SMOKE_TEST_ROWS, Engine, open_engine
+from textopt_core.engine.calls.call import Halt
+from textopt_core.engine.calls.rollouts import Rollouts, Trial
+from textopt_core.engine.money.enforcement import check_dollars_can_be_counted
+from textopt_core.engine.reflection.reflections import Reflections
+from textopt_core.engine.reporting.progress import is_watched
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.search.pool import CandidatePool
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.storage.charges import Charge, spend_fields
+from textopt_core.engine.storage.journal import outcome_from
+from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.plan import Outline, Plan, system_fingerprint
+from textopt_core.engine.task.splits import Splits
+from textopt_core.errors import RunError, SearchStopped, SetupError
+from textopt_core.measurement.scale import Scale
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.demos import holds_demos
-from textopt_core.protocols.errors import RunError, SetupError
 from textopt_core.protocols.events import Budget, RunFinished, RunStarted
-from textopt_core.protocols.plain import Json
 from textopt_core.protocols.records import Candidate, Outcome
-from textopt_core.protocols.report import Report
-from textopt_core.protocols.summary import fact, spent, stopped
 from textopt_core.protocols.usage import Usage
+from textopt_core.report.summary import spent, stopped
+from textopt_core.utils.formatting import Printable, fact
+from textopt_core.utils.json_values import Json
 
 _OPTIONS = (
     *("max_metric_calls", "max_cost_usd", "max_seconds"),
@@ -41,7 +42,7 @@ _OPTIONS = (
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Measured(Report):
+class Measured(Printable):
     """What any paid measurement says of itself. The attributes mean what a `Result`'s do."""
 
     metric_calls: int
@@ -75,16 +76,16 @@ class Measuring:
         stop_reason: "finished", unless a cap, Ctrl-C or an error has cut it short.
     """
 
-    def __init__(self, wiring: Wiring) -> None:
-        plan, reporting = wiring.plan, wiring.reporting
-        self.task, self.rollouts = plan.task, wiring.rollouts
+    def __init__(self, engine: Engine) -> None:
+        plan, reporting = engine.plan, engine.reporting
+        self.task, self.rollouts = plan.task, engine.rollouts
         self.scale = Scale(self.task.score_range or self.task.adapter.score_range)
-        pool = Pool(plan, self.scale, reporting, lambda: None)
-        reflections = Reflections(plan, wiring.dispatcher, reporting)
+        pool = CandidatePool(plan, self.scale, reporting, lambda: None)
+        reflections = Reflections(plan, engine.dispatcher, reporting)
         self.search = Search(plan, pool, self.scale, self.rollouts, reflections)
         self.stop_reason = "finished"
         self.error: RunError | None = None
-        self._wiring = wiring
+        self._engine = engine
         self._has_scored = False
         self._unscored: dict[Trial, Outcome] = {}
 
@@ -92,45 +93,45 @@ class Measuring:
         self, trials: Sequence[Trial], phase: str, adapter: Adapter | None = None
     ) -> dict[Trial, Outcome]:
         """The outcome of each trial that has one. `adapter` stands in for the task's own."""
-        plan = self._wiring.plan
+        plan = self._engine.plan
         if adapter is not None:
             plan = replace(plan, task=_with(self.task, adapter=adapter), components={})
-        first = trials if self._has_scored else trials[:TRIAL_ROWS]
+        first = trials if self._has_scored else trials[:SMOKE_TEST_ROWS]
         outcomes = await self._run(plan, first, phase)
         causes = {each.feedback for each in self._unscored.values()}
-        if len(self._unscored) >= TRIAL_ROWS and len(causes) == 1:
+        if len(self._unscored) >= SMOKE_TEST_ROWS and len(causes) == 1:
             self.require_a_score()
         return outcomes | await self._run(plan, trials[len(first) :], phase)
 
     def require_a_score(self) -> None:
         """End in an error if rollouts were made and none got a score."""
         if self._unscored and self.stop_reason == "finished":
-            self._fail(self._wiring.nothing_scored("The system", self._unscored))
+            self._fail(self._engine.nothing_scored("The system", self._unscored))
 
     def bill(self) -> dict[str, Any]:
         """The fields of `Measured`."""
-        paid = spend_fields(self._wiring.journal.totals)
+        paid = spend_fields(self._engine.journal.totals)
         own = {name: paid[name] for name in ("metric_calls", "extra_attempts", "usage")}
-        return own | {"stop_reason": self.stop_reason, "run_dir": self._wiring.folder}
+        return own | {"stop_reason": self.stop_reason, "run_dir": self._engine.folder}
 
     async def _run(self, plan: Plan, trials: Sequence[Trial], phase: str) -> dict[Trial, Outcome]:
-        wiring, outcomes = self._wiring, None
+        engine, outcomes = self._engine, None
         if self.stop_reason == "finished":
-            remote = wiring.remote if plan is wiring.plan else None  # workers have no stand-in
-            rollouts = Rollouts(plan, wiring.dispatcher, wiring.reporting, wiring.texts, remote)
+            remote = engine.remote if plan is engine.plan else None  # workers have no stand-in
+            rollouts = Rollouts(plan, engine.dispatcher, engine.reporting, engine.texts, remote)
             try:
                 outcomes = await rollouts.run(self._affordable(trials), phase, 0)
-                wiring.dispatcher.require_success("rollout")
+                engine.dispatcher.require_success("rollout")
             except SearchStopped as stop:
                 self.stop_reason = stop.reason
             except RunError as error:
                 self._fail(error)
-            wiring.settle()
+            engine.settle()
         if outcomes is None:
             paid = {trial: call for trial in trials if (call := self._find(trial))}
             trials, outcomes = list(paid), [outcome_from(t.row, paid[t][0]) for t in paid]
         found = dict(zip(trials, outcomes, strict=False))
-        self.scale.see(outcomes)
+        self.scale.observe(outcomes)
         self.search.reached.update(step.component for each in outcomes for step in each.steps)
         self._has_scored |= any(each.score is not None for each in outcomes)
         self._unscored = {} if self._has_scored else self._unscored | found
@@ -138,7 +139,7 @@ class Measuring:
 
     def _affordable(self, trials: Sequence[Trial]) -> Sequence[Trial]:
         """As many of the first trials as the cap on calls can carry."""
-        cap, paid = self.task.max_metric_calls, self._wiring.journal.totals.calls["rollout"]
+        cap, paid = self.task.max_metric_calls, self._engine.journal.totals.calls["rollout"]
         fresh = set()
         for index, trial in enumerate(trials if cap is not None else ()):
             if not self._find(trial):
@@ -149,7 +150,7 @@ class Measuring:
         return trials
 
     def _find(self, trial: Trial) -> tuple[Json, Charge] | None:
-        return self._wiring.journal.find(self.rollouts.key(trial))
+        return self._engine.journal.find(self.rollouts.key(trial))
 
     def _fail(self, error: RunError) -> None:
         self.error, self.stop_reason = error, "error"
@@ -211,22 +212,22 @@ async def measure(
     }
     outline = Outline(0, 0, (), tuple(name for name in components if components[name].demos), False)
     plan = Plan(task, _NoSearch(), components, Splits([], [], []), outline, fingerprint)
-    with wired(plan, halt, is_watched()) as wiring:
-        measuring = Measuring(wiring)
+    with open_engine(plan, halt, is_watched()) as engine:
+        measuring = Measuring(engine)
         try:
-            wiring.journal.put(fingerprint=fingerprint)
+            engine.journal.put(fingerprint=fingerprint)
             shown = Budget(task.max_metric_calls or most_calls, task.max_cost_usd, task.max_seconds)
             seed, reader = measuring.search.seed, task.adapter.reader
-            wiring.reporting.send(RunStarted("", "", seed, {}, reader, shown, wiring.folder))
+            engine.reporting.send(RunStarted("", "", seed, {}, reader, shown, engine.folder))
             report = await job(measuring)
             measuring.require_a_score()
             report = replace(report, **measuring.bill())
-            wiring.reporting.send(RunFinished(report))  # type: ignore[arg-type]
+            engine.reporting.send(RunFinished(report))  # type: ignore[arg-type]
         finally:
-            await wiring.dispatcher.drain()
-            wiring.settle()
+            await engine.dispatcher.drain()
+            engine.settle()
             await task.adapter.aclose()
-            await wiring.reporting.close(task.reporter_timeout)
+            await engine.reporting.close(task.reporter_timeout)
         if measuring.error:
             measuring.error.result = report  # type: ignore[assignment]
             raise measuring.error

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from textopt_core.measurement.metrics import as_label
 from textopt_core.measurement.splitting import are_classes
+from textopt_core.metrics.comparisons import as_label
 
 _LONGEST_LABEL = 80
 

@@ -6,19 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from textopt_core.errors import SetupError
 from textopt_core.measurement.near_duplicates import main_texts
 from textopt_core.measurement.splitting import Grouping, consecutive, describe_missing
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.report import Report
 from textopt_core.protocols.rows import RowKey, RowReader, field_or_function, identity, listed
-from textopt_core.protocols.summary import fact, quoted
+from textopt_core.utils.formatting import Printable, fact, quoted
 
 _NAMES = ("training", "validation", "test")
 _LEAKS_SHOWN = 3
 
 
 @dataclass(frozen=True, repr=False)
-class DataSplit(Report):
+class DataSplit(Printable):
     """Three sets that share no group. Unpacks as `training, validation, test`.
 
     Attributes:
@@ -63,7 +62,7 @@ class Leak(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class SplitCheck(Report):
+class SplitCheck(Printable):
     """What is wrong with some splits.
 
     Attributes:
@@ -127,16 +126,16 @@ def split(
             f"validation and test leave none of {len(data)} distinct rows to train on."
         )
     grouping = Grouping.of(data, reader, group_by)
-    dealt = dict(zip(_NAMES, reversed(grouping.deal(list(sizes.values()), seed)), strict=True))
+    assigned = dict(zip(_NAMES, reversed(grouping.assign(list(sizes.values()), seed)), strict=True))
     groups = len(set(grouping.groups))
     for name, size in sizes.items():
-        if size and not dealt[name]:
+        if size and not assigned[name]:
             raise SetupError(
                 f"None of the {groups} group(s) can be spared for a {name} set of {size} row(s). "
                 f"Raise {name}=, or name smaller groups with group_by=."
             )
-    sets = sum(map(bool, dealt.values()))
-    training_set, validation_set, test_set = ([data[i] for i in each] for each in dealt.values())
+    sets = sum(map(bool, assigned.values()))
+    training_set, validation_set, test_set = ([data[i] for i in each] for each in assigned.values())
     return DataSplit(
         training_set,
         validation_set,
@@ -144,7 +143,7 @@ def split(
         repeats_removed=len(given) - len(data),
         groups=groups,
         small_classes=sorted(label for label, n in grouping.class_groups().items() if n < sets),
-        missing_classes=grouping.missing_classes(dealt),
+        missing_classes=grouping.missing_classes(assigned),
     )
 
 

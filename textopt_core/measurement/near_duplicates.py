@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from textopt_core.protocols.plain import Plain, as_text
 from textopt_core.protocols.rows import fields_of
+from textopt_core.utils.json_values import JsonConverter, as_text
 
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
@@ -44,11 +44,11 @@ def main_texts(inputs: Sequence[Any]) -> list[str]:
     main = max(prose, key=lambda name: sum(map(len, prose[name])), default=None)
     if main is not None and len(prose[main]) * 4 < min(len(inputs), _SAMPLE):
         main = None  # too few values to be what tells rows apart
-    plain = Plain()
+    plain = JsonConverter()
     return [as_text(plain((fields_of(each) or {}).get(main or "", each))) for each in inputs]
 
 
-def families(
+def near_duplicate_groups(
     inputs: Sequence[Any], labels: Sequence[Hashable]
 ) -> tuple[list[Hashable], Callable[[int, int], bool]]:
     """For each input, a key that it shares with its near-duplicates, and theirs in turn.
@@ -62,7 +62,7 @@ def families(
     pairs = list(_similar_pairs(texts))
     family_of = _join(texts, pairs, dict(zip(text_of, labels, strict=True)))
     linked = {pair[:2] for pair in pairs if pair[0] in family_of}
-    copies, plain = Counter(text_of), Plain()
+    copies, plain = Counter(text_of), JsonConverter()
 
     def are_twins(one: int, other: int) -> bool:
         pair = text_of[one], text_of[other]

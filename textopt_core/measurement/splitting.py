@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
 from typing import Any
 
-from textopt_core.measurement.near_duplicates import families
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plain import Plain, as_text
+from textopt_core.errors import SetupError
+from textopt_core.measurement.near_duplicates import near_duplicate_groups
 from textopt_core.protocols.rows import RowKey, RowReader, field_or_function
-from textopt_core.protocols.summary import quoted
+from textopt_core.utils.formatting import quoted
+from textopt_core.utils.json_values import JsonConverter, as_text
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Grouping:
         labels = labels_of(data, reader)
         if group_of := field_or_function(group_by):
             return cls([_hashable(group_of(datum)) for datum in data], labels)
-        groups, are_twins = families([reader.input(datum) for datum in data], labels)
+        groups, are_twins = near_duplicate_groups([reader.input(datum) for datum in data], labels)
         return cls(groups, labels, are_twins)
 
     def class_groups(self) -> Counter[str]:
@@ -42,7 +42,7 @@ class Grouping:
         counts = Counter(label for label, _ in pairs if label is not None)
         return counts if are_classes(counts, counts.total()) else Counter()
 
-    def deal(self, sizes: Sequence[int], seed: int) -> list[list[int]]:
+    def assign(self, sizes: Sequence[int], seed: int) -> list[list[int]]:
         """Indexes for splits of at most `sizes` rows, then for one more split with all the rest.
 
         Groups stay whole, and each split gets the labels in about their overall proportions.
@@ -111,7 +111,7 @@ def consecutive(sets: Iterable[Collection[Any]]) -> list[range]:
 
 
 def labels_of(data: Iterable[Any], reader: RowReader) -> list[str | None]:
-    plain = Plain()
+    plain = JsonConverter()
     answers = map(reader.expected, data)
     return [None if answer is None else as_text(plain(answer)) for answer in answers]
 

@@ -6,11 +6,12 @@ import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.task.plan import Outline
 from textopt_core.optimizers import demos
 from textopt_core.optimizers.settings import require_values
-from textopt_core.protocols.errors import require_at_least
+from textopt_core.utils.options import require_at_least
 
 _MAX_DEMOS = 4
 # A harvest gives up after this many rows for each demo wanted, or a sweep's worth if that is more.
@@ -66,7 +67,7 @@ class BootstrapSearchOptimizer(Optimizer):
             if is_new and (child := search.derive([search.seed], empty | chosen, source)):
                 search.note(child, demos=max(map(len, chosen.values()), default=0))
                 await search.validate(child)
-            best = search.scale.mean_worth(search.marks(search.best))
+            best = search.scale.mean_rank_value(search.marks(search.best))
             if self.stop_at_score is not None and best >= self.stop_at_score:
                 return "stop_at_score"
         return None

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from typing import TypeAlias
 
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.search import Search
 from textopt_core.measurement.splitting import are_classes
 from textopt_core.protocols.demos import Demo, parse_demos
-from textopt_core.protocols.plain import Plain, as_text
 from textopt_core.protocols.records import Candidate, Outcome, Row
+from textopt_core.utils.json_values import JsonConverter, as_text
 
 DemoSet: TypeAlias = dict[str, list[Demo]]
 
@@ -21,7 +21,7 @@ _FEWEST_LABELLED = 8
 
 def by_label(search: Search, rows: Iterable[Row]) -> list[list[Row]]:
     """The rows that have an answer, grouped by it."""
-    groups, plain = defaultdict(list), Plain()
+    groups, plain = defaultdict(list), JsonConverter()
     for row in rows:
         if (answer := search.task.gold(row.datum)) is not None:
             groups[as_text(plain(answer))].append(row)
@@ -61,7 +61,7 @@ def labelled_demo(
     given = search.task.adapter.demo_input(component, row.datum)
     if given is None and outcome and (seen := harvested_demo(search, component, outcome)):
         given = seen.input
-    plain = Plain()
+    plain = JsonConverter()
     demo = Demo(plain(given), plain(answer), search.origin(row))
     return None if given is None or plain.cut else demo
 
@@ -71,7 +71,7 @@ def harvested_demo(search: Search, component: str, outcome: Outcome) -> Demo | N
     step = next((each for each in outcome.steps if each.component == component), None)
     if step is None or outcome.cut:
         return None
-    plain, row = Plain(), outcome.row
+    plain, row = JsonConverter(), outcome.row
     given = step.input
     if given is None:
         given = plain(search.task.adapter.demo_input(component, row.datum))
@@ -106,7 +106,7 @@ def is_good_example(search: Search, outcome: Outcome, min_score: float | None) -
         return False
     if min_score is not None:
         return outcome.score >= min_score
-    return outcome.score > (0 if scale.is_flat else (scale.low + scale.high) / 2)
+    return outcome.score > (0 if scale.is_constant else (scale.low + scale.high) / 2)
 
 
 def harvested_set(
@@ -114,7 +114,7 @@ def harvested_set(
 ) -> DemoSet:
     """Demos for every step from the best of these rollouts, the highest scores first."""
     good = [outcome for outcome in outcomes if is_good_example(search, outcome, min_score)]
-    best = sorted(good, key=search.scale.worth, reverse=True)[:count]
+    best = sorted(good, key=search.scale.rank_value, reverse=True)[:count]
     return _without_gaps(
         {name: [harvested_demo(search, name, o) for o in best] for name in search.demo_components}
     )

@@ -7,19 +7,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from textopt_core.engine.figures import figure
-from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.prompting import MAX_EVIDENCE, fenced, frame
-from textopt_core.engine.reflections import Revision
-from textopt_core.engine.scale import Mark
-from textopt_core.engine.search import Search
-from textopt_core.optimizers.examples import examples_section
-from textopt_core.optimizers.settings import fitted, require_values
-from textopt_core.optimizers.stopping import reached_cap, reflections_left, unbeatable
-from textopt_core.protocols.errors import require_at_least
-from textopt_core.protocols.plain import Json
+from textopt_core.engine.reflection.prompts import MAX_EVIDENCE, fenced, frame
+from textopt_core.engine.reflection.reflections import Revision
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.task.plan import Outline
+from textopt_core.measurement.figures import figure
+from textopt_core.measurement.scale import RowScore
+from textopt_core.optimizers.sampling import examples_section
+from textopt_core.optimizers.settings import (
+    fitted,
+    perfect_score,
+    reached_cap,
+    reflections_left,
+    require_values,
+)
 from textopt_core.protocols.records import Candidate
 from textopt_core.protocols.text_model import ReflectionRequest
+from textopt_core.utils.json_values import Json
+from textopt_core.utils.options import require_at_least
 
 _PROPOSALS = 8
 _ROUNDS = 6
@@ -77,7 +83,7 @@ class _Climb:
         self._settings, self._search = settings, search
         self._subset = search.rng.sample(search.training, settings.scoring_set_size or 0)
         self._incumbent = search.seed
-        self._marks: dict[Candidate, Sequence[Mark]] = {}
+        self._marks: dict[Candidate, Sequence[RowScore]] = {}
         self._attempts: dict[str, dict[str, Candidate]] = defaultdict(dict)
         self._trajectory: list[Json] = []
         search.details["trajectory"] = self._trajectory
@@ -93,8 +99,8 @@ class _Climb:
             (search.remaining() - reserve) // (_ROUNDS * cost),
         )
         while not (
-            reason := unbeatable(search)
-            or unbeatable(search, self._marks[self._incumbent])
+            reason := perfect_score(search)
+            or perfect_score(search, self._marks[self._incumbent])
             or reached_cap(search, cap, max_rounds=settings.max_rounds)
         ):
             if not search.next_step(cost + reserve):
@@ -128,7 +134,9 @@ class _Climb:
             runs = await search.evaluate_each(
                 [(each, self._subset) for each in candidates], "screen"
             )
-            scored = {c: tuple(map(Mark.of, run)) for c, run in zip(candidates, runs, strict=True)}
+            scored = {
+                c: tuple(map(RowScore.of, run)) for c, run in zip(candidates, runs, strict=True)
+            }
         else:
             await search.validate_affordable(*candidates)
             scored = {each: search.marks(each) for each in candidates if search.marks(each)}
@@ -150,7 +158,7 @@ class _Climb:
         """The best attempts that fit, in rising order, so that the best is nearest the request."""
         scale, top = self._search.scale, self._settings.score_scale
         worths = {
-            text: scale.mean_worth(self._marks[c]) for text, c in self._attempts[name].items()
+            text: scale.mean_rank_value(self._marks[c]) for text, c in self._attempts[name].items()
         }
         best_first = sorted(worths, key=worths.__getitem__, reverse=True)
         entries: list[str] = []

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
-from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.prompting import frame
-from textopt_core.engine.reflections import Revision
-from textopt_core.engine.search import Search
-from textopt_core.optimizers.settings import fitted
-from textopt_core.optimizers.stopping import reached_cap, reflections_left, unbeatable
-from textopt_core.protocols.errors import require_at_least
+from textopt_core.engine.reflection.prompts import frame
+from textopt_core.engine.reflection.reflections import Revision
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.task.plan import Outline
+from textopt_core.optimizers.settings import fitted, perfect_score, reached_cap, reflections_left
 from textopt_core.protocols.text_model import ReflectionRequest
+from textopt_core.utils.options import require_at_least
 
 _VARIANTS = 4
 _ROUNDS = 4
@@ -57,7 +57,7 @@ class RandomSearchOptimizer(Optimizer):
         sweep, cap = len(search.validation), self.max_reflection_calls
         width = fitted(self.variants, _VARIANTS, search.remaining() // (_ROUNDS * sweep))
         while not (
-            reason := unbeatable(search) or reached_cap(search, cap, max_rounds=self.max_rounds)
+            reason := perfect_score(search) or reached_cap(search, cap, max_rounds=self.max_rounds)
         ):
             if not search.next_step(sweep):
                 break

@@ -7,14 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from textopt_core.protocols.plain import Json, Plain
-from textopt_core.protocols.records import Outcome, Split, Step
+from textopt_core.protocols.records import Outcome, Score, Split, Step
 from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.rows import RowReader
-from textopt_core.protocols.score import Score
-from textopt_core.protocols.templates import lost_tags, placeholders
 from textopt_core.protocols.text_model import ReflectionRequest
 from textopt_core.protocols.usage import Model
+from textopt_core.utils.json_values import Json, JsonConverter
+from textopt_core.utils.templates import lost_tags, placeholders
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ class Adapter(ABC):
         steps = [step for step in outcome.steps if step.component == component]
         if outcome.status == "lost" or (outcome.status != "failed" and not steps):
             return None
-        plain, datum = Plain(), outcome.row.datum
+        plain, datum = JsonConverter(), outcome.row.datum
         record = {"Input": plain(self.reader.input(datum))}
         for number, step in enumerate(steps, 1):
             suffix = f" {number}" if number > 1 else ""

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from textopt_core.protocols.plain import Json
-from textopt_core.protocols.report import Report
-from textopt_core.protocols.summary import fact, quoted
+from textopt_core.utils.formatting import Printable, fact, quoted
+from textopt_core.utils.json_values import Json
 
 _MEANINGS = {
     "copied_facts": "has facts copied from data rows",
@@ -31,7 +30,7 @@ class AuditFinding:
 
 
 @dataclass(frozen=True, repr=False)
-class Audit(Report):
+class Audit(Printable):
     """The faults of a text that no score shows.
 
     Attributes:

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plain import Json
+from textopt_core.errors import SetupError
+from textopt_core.utils.json_values import Json
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from textopt_core.protocols import summary
+from textopt_core.errors import SetupError
 from textopt_core.protocols.audit import Audit
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plain import Json
-from textopt_core.protocols.plugins import named_converter
-from textopt_core.protocols.report import Report
 from textopt_core.protocols.usage import Usage
+from textopt_core.report import summary
+from textopt_core.utils.formatting import Printable
+from textopt_core.utils.json_values import Json
+from textopt_core.utils.plugins import named_converter
 
 
 class Gain(float):
@@ -139,7 +139,7 @@ class CandidateRecord:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Result(Report):
+class Result(Printable):
     """The outcome of a run. Print it for a summary with the diff.
 
     Attributes:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from textopt_core.protocols.copying import copied
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plain import Json, Plain, digest
+from textopt_core.errors import SetupError
+from textopt_core.utils.copying import copied
+from textopt_core.utils.json_values import JsonConverter, digest
 
 RowKey: TypeAlias = str | Callable[[Any], Hashable]
 """The name of a field, or a function of a row."""
@@ -48,7 +47,9 @@ class RowReader:
 
     def origin(self, datum: Any) -> str:
         """Names a row's input, whatever its answer."""
-        return digest(Plain(keep_end=False)(self.input(datum)))  # stored runs hold these names
+        return digest(
+            JsonConverter(keep_end=False)(self.input(datum))
+        )  # stored runs hold these names
 
     def require_field(self, data: Iterable[Any], what: str) -> None:
         """Refuse a field that the user named and no row has."""
@@ -86,11 +87,6 @@ def listed(data: Any, name: str) -> list[Any]:
     return list(data)
 
 
-def whole(value: Any) -> Json:
-    """A value's JSON form, however long."""
-    return Plain(sys.maxsize)(value)
-
-
 def identity(datum: Any, name_row: Callable[[Any], Hashable] | None) -> str:
     """Names a row by its content, or by `name_row` if it has no stable JSON form."""
     try:
@@ -112,3 +108,12 @@ def field_or_function(key: RowKey | None) -> Callable[[Any], Hashable] | None:
             raise SetupError(f"A row has no field {key!r}.") from None
 
     return read
+
+
+class Source(NamedTuple):
+    """One example of one version of a dataset."""
+
+    service: str
+    dataset_id: str
+    example_id: str
+    version: str

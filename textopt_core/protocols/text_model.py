@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from textopt_core.protocols.errors import SetupError
-from textopt_core.protocols.plugins import converter
+from textopt_core.errors import SetupError
+from textopt_core.utils.plugins import converter
 
 TextModel: TypeAlias = Callable[[str], Any]
 """Takes a prompt and returns text, content blocks or a `Reply`. Sync or async."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from textopt_core.protocols.errors import require_at_least
+from textopt_core.utils.options import require_at_least
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -123,15 +123,6 @@ def calls_model(*models: str | Model) -> Callable[[F], F]:
         return function
 
     return declare
-
-
-def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
-    """The credentials among a client's settings, and in its headers."""
-    for name, value in settings.items():
-        if isinstance(value, Mapping) and name.endswith("headers"):
-            yield from secrets_in(value)
-        elif value and isinstance(value, str) and SECRET_SETTING.search(name):
-            yield value.removeprefix("Bearer ")
 
 
 def models_of(function: object) -> tuple[Model, ...] | None:

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from textopt_core.adapters.function import FunctionAdapter
-from textopt_core.api.blocking import run_blocking
-from textopt_core.engine.connections import POOLS, Pools
-from textopt_core.engine.traffic import observe_http_clients
+from textopt_core.engine.blocking import run_blocking
+from textopt_core.engine.providers.connections import POOLS, Pools
+from textopt_core.engine.providers.traffic import observe_http_clients
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.demos import parse_demos
-from textopt_core.protocols.records import Split
-from textopt_core.protocols.score import Score, as_score
+from textopt_core.protocols.records import Score, Split, as_score
 from textopt_core.protocols.usage import calls_model, record_usage
 
 _QUEUES = {

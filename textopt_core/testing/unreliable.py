@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from textopt_core.protocols.errors import SetupError
+from textopt_core.errors import SetupError
 from textopt_core.testing.server import ChatRequest, Mishap, Refusal
 
 # Hangs are left out: they need a client with a short time-out.

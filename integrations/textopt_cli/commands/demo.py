@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from textopt_cli.commands.outcomes import searched
 from textopt_cli.console import Console, Outcome
-from textopt_core.protocols.errors import needs_extra
+from textopt_common.extras import needs_extra
 
 
 def run(options: SimpleNamespace, console: Console) -> Outcome:

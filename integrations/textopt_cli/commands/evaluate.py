@@ -12,7 +12,7 @@ from textopt_cli.console import Console, Exit, Outcome
 from textopt_cli.task.job import Job
 from textopt_core import Evaluation
 from textopt_core.api.evaluate import CandidateScores
-from textopt_core.protocols.summary import fact, number
+from textopt_core.utils.formatting import fact, number
 
 
 def run(options: SimpleNamespace, console: Console) -> Outcome:

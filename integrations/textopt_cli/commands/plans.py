@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from textopt_cli.task.job import Job
 from textopt_cli.task.models import choose_model
 from textopt_core import Estimate, SetupError
-from textopt_core.api.optimize import stored_result
+from textopt_core.run.optimize import stored_result
 
 
 def plan_of(job: Job, options: SimpleNamespace, estimate: Estimate) -> dict[str, object]:

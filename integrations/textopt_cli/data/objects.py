@@ -15,9 +15,9 @@ from textopt_cli.data.limits import MOST_DEPTH, check_size
 from textopt_cli.data.names import absent, respelled
 from textopt_cli.data.promptfoo import ASSERTIONS, tests_of
 from textopt_cli.data.tables import Record
+from textopt_common.extras import needs_extra
 from textopt_core import SetupError
-from textopt_core.adapters.chat import conversation
-from textopt_core.protocols.errors import needs_extra
+from textopt_core.utils.messages import conversation
 
 _NEXT_VALUE = re.compile(r"\S")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")

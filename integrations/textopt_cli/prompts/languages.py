@@ -9,8 +9,9 @@ from functools import cache, lru_cache
 from typing import Any
 
 from textopt_cli.prompts.document import Language
-from textopt_core.protocols.plain import as_text
-from textopt_core.protocols.templates import FString, MessageTemplate, lost_tags
+from textopt_common.templates import FString, MessageTemplate
+from textopt_core.utils.json_values import as_text
+from textopt_core.utils.templates import lost_tags
 
 TAG = re.compile(r"\{\{[-{#^&$>\s]*([^\W\d][\w -]*+)(?!:)[^{}]*\}\}|\{%.*?%\}")
 """A tag of mustache or Jinja, with the name of its variable."""

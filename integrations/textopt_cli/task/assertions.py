@@ -10,8 +10,8 @@ from typing import Any
 from textopt_cli.data.nested import parsed
 from textopt_cli.data.promptfoo import assertions_of
 from textopt_core import Score, SetupError
-from textopt_core.measurement.metrics import output_text, shown
-from textopt_core.protocols.plain import as_text
+from textopt_core.metrics.comparisons import output_text, shown
+from textopt_core.utils.json_values import as_text
 
 
 def _is_json(text: str, schema: None) -> bool:

@@ -18,10 +18,10 @@ from textopt_cli.task.assertions import Assertions
 from textopt_cli.task.models import ModelChoice, choose_model
 from textopt_cli.task.objects import is_reference, load_object
 from textopt_cli.task.rows import Rows, other_columns, reference_column
+from textopt_common.extras import needs_extra
 from textopt_core import SetupError
-from textopt_core.protocols.errors import needs_extra
 from textopt_core.protocols.rows import ACCEPTED
-from textopt_core.protocols.summary import quoted
+from textopt_core.utils.formatting import quoted
 
 
 @dataclass(frozen=True)

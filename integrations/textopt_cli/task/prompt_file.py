@@ -19,10 +19,10 @@ from textopt_cli.task.models import choose_model
 from textopt_cli.task.rows import Rows, reference_column, selector
 from textopt_cli.task.targets import Target, Texts
 from textopt_cli.task.variables import inputs_of, language_of
+from textopt_common.chat import DEMOS
 from textopt_core import Demo, SetupError, format_demos
-from textopt_core.adapters.chat import DEMOS
-from textopt_core.protocols.summary import quoted
-from textopt_core.protocols.templates import fill
+from textopt_core.utils.formatting import quoted
+from textopt_core.utils.templates import fill
 from textopt_litellm import LiteLLMAdapter
 
 

@@ -10,14 +10,15 @@ from itertools import combinations, pairwise, permutations
 from statistics import fmean, variance
 
 from textopt_core.api.preflight.report import Finding, Graded, Preflight
-from textopt_core.engine.figures import Figures
 from textopt_core.engine.measuring import Measuring
-from textopt_core.engine.splits import Splits, groups_of
-from textopt_core.measurement.intervals import mostly_wins, smallest_gain
-from textopt_core.measurement.judge import Judge
-from textopt_core.measurement.metrics import shown
+from textopt_core.engine.task.splits import Splits, groups_of
+from textopt_core.measurement.figures import Figures
+from textopt_core.measurement.statistics import mostly_wins, smallest_gain
+from textopt_core.metrics.comparisons import shown
+from textopt_core.metrics.judge import Judge
 from textopt_core.protocols.records import Outcome
-from textopt_core.protocols.summary import number, quoted, stopped
+from textopt_core.report.summary import stopped
+from textopt_core.utils.formatting import number, quoted
 
 SEED, EMPTIED, PADDED = "seed", "emptied", "padded"
 
@@ -30,7 +31,7 @@ _AGREES = 0.8  # of the labelled pairs
 
 
 @dataclass(frozen=True)
-class Readings:
+class Measurements:
     """What a pre-flight paid for.
 
     Attributes:
@@ -50,8 +51,8 @@ class Readings:
     graded: list[Graded]
 
 
-def assess(readings: Readings, measuring: Measuring) -> Preflight:
-    checks = _Checks(readings, measuring)
+def assess(measurements: Measurements, measuring: Measuring) -> Preflight:
+    checks = _Checks(measurements, measuring)
     if measuring.stop_reason == "finished":
         findings = checks.findings()
     else:
@@ -60,7 +61,7 @@ def assess(readings: Readings, measuring: Measuring) -> Preflight:
     scores = checks.seed_scores
     return Preflight(
         findings=sorted(findings, key=lambda finding: not finding.blocking),
-        rows=len(readings.sweeps[SEED]),
+        rows=len(measurements.sweeps[SEED]),
         scores=checks.means,
         span=checks.span,
         seed_range=(min(scores), max(scores)) if scores else None,
@@ -73,19 +74,19 @@ def assess(readings: Readings, measuring: Measuring) -> Preflight:
 
 
 class _Checks:
-    def __init__(self, readings: Readings, measuring: Measuring) -> None:
-        self._readings, self._scale, self._task = readings, measuring.scale, measuring.task
+    def __init__(self, measurements: Measurements, measuring: Measuring) -> None:
+        self._measurements, self._scale, self._task = measurements, measuring.scale, measuring.task
         self._is_declared = bool(self._task.score_range or self._task.adapter.score_range)
-        self.seed_scores = [float(o.score) for o in readings.samples if o.score is not None]
-        figures = Figures(list(readings.sweeps.values()), self._scale)
-        self.means = dict(zip(readings.sweeps, figures.scores, strict=True))
+        self.seed_scores = [float(o.score) for o in measurements.samples if o.score is not None]
+        figures = Figures(list(measurements.sweeps.values()), self._scale)
+        self.means = dict(zip(measurements.sweeps, figures.scores, strict=True))
         known = [mean for mean in self.means.values() if mean is not None]
         self.span = max(known) - min(known) if known else None
-        self.noise = _noise_between_repeats(readings.samples)
-        self.agreement, self.disagreements = _agreement(readings.graded)
+        self.noise = _noise_between_repeats(measurements.samples)
+        self.agreement, self.disagreements = _agreement(measurements.graded)
         pass_fail = {*self.seed_scores} <= {self._scale.low, self._scale.high}
         low, high = self._scale.plausible_range
-        splits = readings.splits
+        splits = measurements.splits
         groups = {
             "validation": groups_of(self._task, splits.validation),
             "test": splits.test_groups,
@@ -109,18 +110,18 @@ class _Checks:
         ]
 
     def _lead(self, name: str, over: str) -> list[float]:
-        sweeps = self._readings.sweeps
+        sweeps = self._measurements.sweeps
         return Figures([sweeps[over], sweeps[name]], self._scale).differences(1)
 
     def _controls_differ(self) -> bool:
         return any(mostly_wins(self._lead(*pair)) for pair in permutations(self.means, 2))
 
     def _data(self) -> Iterator[Finding]:
-        for warning in self._readings.splits.warnings:
+        for warning in self._measurements.splits.warnings:
             if warning.code in ("near_duplicates", "validation_set_reuses_training"):
                 fix = "Make sets that share no group of rows, as textopt.split does."
                 yield Finding(warning.code, warning.message, fix, blocking=False)
-        samples = self._readings.samples
+        samples = self._measurements.samples
         if len(self.seed_scores) < _ENOUGH_MEASURED * len(samples):
             causes = Counter(o.feedback or "" for o in samples if o.score is None)
             yield Finding(
@@ -130,7 +131,7 @@ class _Checks:
             )
 
     def _controls(self) -> Iterator[Finding]:
-        for better, worse in pairwise(self._readings.ranked):
+        for better, worse in pairwise(self._measurements.ranked):
             if math.fsum(self._lead(better, worse)) <= 1e-9:
                 yield Finding(
                     "controls_out_of_order",
@@ -146,7 +147,7 @@ class _Checks:
             )
 
     def _length(self) -> Iterator[Finding]:
-        outputs = [[pair[side] for pair in self._readings.padded] for side in (0, 1)]
+        outputs = [[pair[side] for pair in self._measurements.padded] for side in (0, 1)]
         pays = {
             "an output with filler added": Figures(outputs, self._scale).differences(1),
             "a prompt that asks for filler": self._lead(PADDED, SEED),
@@ -167,7 +168,7 @@ class _Checks:
                 "Keep the gate, and give the weight to the criteria that vary.",
                 blocking=False,
             )
-        if self._readings.ranked and (self.span or 0) < _NARROW * self._scale.span:
+        if self._measurements.ranked and (self.span or 0) < _NARROW * self._scale.span:
             yield Finding(
                 "narrow_span",
                 f"The controls span only {number(self.span)} of a scale of {self._scale.span:g}.",
@@ -196,11 +197,11 @@ class _Checks:
         near_the_top = self._is_declared and mean >= scale.high - _NEAR_THE_TOP * scale.span
         can_move = self._controls_differ()
         prove = "Pass controls= with a better candidate, to see that the metric can tell."
-        if (at_the_top or near_the_top) and (not scale.is_flat or mean == 1):
+        if (at_the_top or near_the_top) and (not scale.is_constant or mean == 1):
             advice = "" if self._is_declared else " If the scale goes higher, pass score_range."
             fix = f"Use harder rows, or a stricter metric.{advice}"
             yield Finding("seed_saturated", f"{seed}, the top of the scale: nothing to gain.", fix)
-        elif max(scores) <= scale.low and (not scale.is_flat or mean == 0):
+        elif max(scores) <= scale.low and (not scale.is_constant or mean == 0):
             if not can_move:
                 problem = f"{seed} on every row, and so does all else. {self._example()}"
                 yield Finding("seed_floored", problem, prove)
@@ -209,13 +210,13 @@ class _Checks:
 
     def _example(self) -> str:
         """One output beside its answer shows at once if only the form is wrong."""
-        outcome = next(each for each in self._readings.samples if each.score is not None)
+        outcome = next(each for each in self._measurements.samples if each.score is not None)
         expected = self._task.adapter.reader.expected(outcome.row.datum)
         wanted = "" if expected is None else f", for the answer {shown(expected)}"
         return f"One output was {shown(outcome.output)}{wanted}."
 
     def _labels(self) -> Iterator[Finding]:
-        graded, labels = len(self._readings.graded), self._readings.labels
+        graded, labels = len(self._measurements.graded), self._measurements.labels
         if labels and (self.agreement is None or graded < _ENOUGH_MEASURED * labels):
             problem = f"The metric scored only {graded} of your {labels} labelled outputs."
             yield Finding("labels_unscored", problem, "Give outputs as the system returns them.")
@@ -227,14 +228,14 @@ class _Checks:
             )
 
     def _sizes(self) -> Iterator[Finding]:
-        if not self._readings.splits.test:
+        if not self._measurements.splits.test:
             problem = "There are no test rows, so a run will claim no gain."
             yield Finding("no_test_rows", problem, "Pass a test_set.", blocking=False)
         elif self.seed_scores:
             room = self._scale.high - fmean(self.seed_scores)
             least = self.smallest["test"]
             if least is None or 0 < room < least:
-                rows = len(self._readings.splits.test)
+                rows = len(self._measurements.splits.test)
                 problem = f"{rows} test rows are too few to show the gain that is left to make."
                 yield Finding("test_set_too_small", problem, "Hold out more rows.", blocking=False)
 

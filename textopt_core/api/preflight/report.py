@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from textopt_core.engine.measuring import Measured
-from textopt_core.protocols.summary import fact, number
+from textopt_core.utils.formatting import fact, number
 
 
 @dataclass(frozen=True)

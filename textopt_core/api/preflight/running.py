@@ -10,21 +10,21 @@ from dataclasses import replace
 from typing import Any
 
 from textopt_core.adapters.scored import ScoredAdapter
-from textopt_core.api.blocking import entry_points
 from textopt_core.api.evaluate import shared_sweeps
-from textopt_core.api.preflight.checks import EMPTIED, PADDED, SEED, Readings, assess
+from textopt_core.api.preflight.checks import EMPTIED, PADDED, SEED, Measurements, assess
 from textopt_core.api.preflight.report import Graded, Preflight
-from textopt_core.engine.halt import Halt
+from textopt_core.engine.blocking import entry_points
+from textopt_core.engine.calls.call import Halt
+from textopt_core.engine.calls.rollouts import Trial
 from textopt_core.engine.measuring import Measuring, as_candidates, measure, measuring_task
-from textopt_core.engine.rollouts import Trial
-from textopt_core.engine.splits import Splits, checked_rows, distinct, make_splits, read_rows
-from textopt_core.engine.task import Task
-from textopt_core.measurement.metrics import mentions
+from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.splits import Splits, checked_rows, distinct, make_splits, read_rows
+from textopt_core.errors import SetupError
+from textopt_core.metrics.comparisons import mentions
 from textopt_core.protocols.adapter import Adapter, Rollout, RolloutContext
-from textopt_core.protocols.errors import SetupError, require_at_least
-from textopt_core.protocols.plain import digest
 from textopt_core.protocols.records import Outcome, Row, Step
-from textopt_core.protocols.rows import whole
+from textopt_core.utils.json_values import digest, to_json
+from textopt_core.utils.options import require_at_least
 
 _FEWEST_ROWS = 8
 _ASK_FOR_PADDING = (
@@ -111,7 +111,7 @@ async def _preflight(
         texts = [o for o in sweeps[SEED] if grader and _can_be_padded(o, adapter)]
         padded = await grade([_with_output(o.row, o.output + _PADDING, o.steps) for o in texts])
         graded = zip(labelled, await grade([row for row, _ in labelled]), strict=True)
-        readings = Readings(
+        measurements = Measurements(
             splits=splits,
             sweeps=sweeps,
             ranked=list(controls or ()),
@@ -124,7 +124,7 @@ async def _preflight(
                 if outcome and outcome.score is not None
             ],
         )
-        return assess(readings, measuring)
+        return assess(measurements, measuring)
 
     return await measure(task, halt, len(rows) * calls_a_row + len(labelled), job)
 
@@ -195,7 +195,7 @@ def _can_be_padded(outcome: Outcome, adapter: Adapter) -> bool:
 
 def _with_output(row: Row, output: Any, steps: Sequence[Step] = ()) -> Row:
     """A row for `_MetricOnly`."""
-    return replace(row, id=digest([row.id, whole(output)]), datum=(row.datum, output, steps))
+    return replace(row, id=digest([row.id, to_json(output)]), datum=(row.datum, output, steps))
 
 
 def _sample(task: Task, rows: list[Row], most: int, calls_a_row: int, labels: int) -> list[Row]:

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from typing import TYPE_CHECKING
 
-from textopt_core.engine.reflections import Edit, Revision
-from textopt_core.engine.search import Search
-from textopt_core.measurement.significance import sign_flip_p
+from textopt_core.engine.reflection.reflections import Edit, Revision
+from textopt_core.engine.search.search import Search
+from textopt_core.measurement.statistics import sign_flip_p
 from textopt_core.optimizers.demos import DemoSet, blocks_of, new_demos, warn_of_empty_harvest
 from textopt_core.optimizers.gepa.merge import Merger
 from textopt_core.optimizers.gepa.population import Population
-from textopt_core.optimizers.settings import fitted
-from textopt_core.optimizers.stopping import reached_cap, reflections_left
+from textopt_core.optimizers.settings import fitted, reached_cap, reflections_left
 from textopt_core.protocols.records import Candidate, Outcome, Row
 
 if TYPE_CHECKING:
@@ -162,7 +161,7 @@ class Evolution:
             Revision(
                 parent,
                 name,
-                sorted(outcomes, key=search.scale.worth),
+                sorted(outcomes, key=search.scale.rank_value),
                 builder,
                 tuple(self._rejected[name]),
                 settings.max_records,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import combinations
 
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.search import Search
 from textopt_core.optimizers.gepa.population import Population
 from textopt_core.protocols.records import Candidate
 

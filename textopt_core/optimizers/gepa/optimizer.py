@@ -8,16 +8,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
-from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.prompting import MAX_EVIDENCE, build_reflection_prompt
-from textopt_core.engine.search import Search
+from textopt_core.engine.reflection.prompts import MAX_EVIDENCE, build_reflection_prompt
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.task.plan import Outline
+from textopt_core.errors import SetupError
 from textopt_core.optimizers.gepa.evolution import Evolution
 from textopt_core.optimizers.gepa.validation import ValidationPolicy
 from textopt_core.optimizers.sampling import minibatches
 from textopt_core.optimizers.settings import require_list, require_one_of, require_values
-from textopt_core.protocols.errors import SetupError, require_at_least
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import PromptBuilder
+from textopt_core.utils.options import require_at_least
 
 FrontierType: TypeAlias = Literal["instance", "objective", "hybrid"]
 SelectorName: TypeAlias = Literal["pareto", "current_best", "epsilon_greedy", "top_k_pareto"]

@@ -6,12 +6,12 @@ import statistics
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from textopt_core.engine.scale import Mark
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.search import Search
+from textopt_core.measurement.scale import RowScore
 from textopt_core.optimizers.gepa.frontier import Frontier
 from textopt_core.optimizers.gepa.validation import ValidationPolicy, lower_bound, subsampled
-from textopt_core.protocols.plain import Json
 from textopt_core.protocols.records import Candidate, Row
+from textopt_core.utils.json_values import Json
 
 if TYPE_CHECKING:
     from textopt_core.optimizers.gepa.optimizer import GepaOptimizer
@@ -29,7 +29,7 @@ class Population:
         self._settings, self._search = settings, search
         self._policy = _policy_of(settings)
         self.rows = self._sample()
-        self.marks: dict[Candidate, Sequence[Mark]] = {}
+        self.marks: dict[Candidate, Sequence[RowScore]] = {}
         self.frontier = Frontier(self.rank)
         self._objective_floors: dict[str, float] = {}
         self._best_outputs: dict[str, Json] = {}
@@ -46,7 +46,7 @@ class Population:
             search.promote(search.seed)
 
     def rank(self, candidate: Candidate) -> float:
-        return self._search.scale.mean_worth(self.marks[candidate])
+        return self._search.scale.mean_rank_value(self.marks[candidate])
 
     async def add(self, *candidates: Candidate) -> None:
         """Score candidates, and let them join. Only a whole sweep lets one win the run."""
@@ -54,7 +54,7 @@ class Population:
         if self._policy.sample:
             samples = await search.evaluate_each([(c, self.rows) for c in candidates], "screen")
             for candidate, sample in zip(candidates, samples, strict=True):
-                self.marks[candidate] = tuple(map(Mark.of, sample))
+                self.marks[candidate] = tuple(map(RowScore.of, sample))
                 if search.scale.beats(self.marks[search.best], sample):
                     search.reject(candidate, "it trailed the leader on the validation sample")
                 else:
@@ -108,13 +108,13 @@ class Population:
         if merit := self._policy.merit:
             for candidate in candidates:
                 own, leading = (
-                    merit([search.scale.worth(mark) for mark in search.marks(each)])
+                    merit([search.scale.rank_value(mark) for mark in search.marks(each)])
                     for each in (candidate, search.best)
                 )
                 if own > leading + 1e-9 * search.scale.span:
                     search.promote(candidate)
 
-    def _contests(self, marks: Sequence[Mark]) -> list[float | None]:
+    def _contests(self, marks: Sequence[RowScore]) -> list[float | None]:
         """A member's score in each contest of the frontier: rows, objectives' means, or both."""
         rows = [] if self._frontier_type == "objective" else [mark.score for mark in marks]
         if self._frontier_type == "instance":

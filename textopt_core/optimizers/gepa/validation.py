@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from textopt_core.protocols.errors import SetupError
+from textopt_core.errors import SetupError
 from textopt_core.protocols.records import Row
 
 

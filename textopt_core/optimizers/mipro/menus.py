@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from textopt_core.engine.prompting import fenced, frame
-from textopt_core.engine.reflections import Revision
-from textopt_core.engine.replies import UnusableReply, proposed_text
-from textopt_core.engine.search import Search
+from textopt_core.engine.reflection.prompts import fenced, frame
+from textopt_core.engine.reflection.reflections import Revision
+from textopt_core.engine.reflection.replies import UnusableReply, proposed_text
+from textopt_core.engine.search.search import Search
 from textopt_core.optimizers import demos
-from textopt_core.optimizers.examples import examples_section
+from textopt_core.optimizers.sampling import examples_section
 from textopt_core.optimizers.settings import fitted
 from textopt_core.protocols.demos import Demo
 from textopt_core.protocols.records import Candidate

@@ -6,18 +6,19 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from textopt_core.engine.figures import figure
-from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.scale import Mark
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.task.plan import Outline
+from textopt_core.errors import SetupError
+from textopt_core.measurement.figures import figure
+from textopt_core.measurement.scale import RowScore
 from textopt_core.optimizers.mipro.menus import TIPS, Menus
 from textopt_core.optimizers.mipro.surrogate import Surrogate
-from textopt_core.optimizers.settings import fitted, require_list, require_values
-from textopt_core.optimizers.stopping import unbeatable
+from textopt_core.optimizers.settings import fitted, perfect_score, require_list, require_values
 from textopt_core.protocols.demos import parse_demos
-from textopt_core.protocols.errors import SetupError, require_at_least
-from textopt_core.protocols.plain import Json
 from textopt_core.protocols.records import Candidate
+from textopt_core.utils.json_values import Json
+from textopt_core.utils.options import require_at_least
 
 _MINIBATCH, _SMALL_MINIBATCH, _TRIALS = 35, 4, 30
 _MAX_FREE_TRIALS = 20
@@ -114,14 +115,14 @@ class _Trials:
     def __init__(self, settings: MiproOptimizer, search: Search) -> None:
         self._settings, self._search = settings, search
         self._menus = Menus(settings, search)
-        self._unswept: dict[Candidate, list[Mark]] = {}
+        self._unswept: dict[Candidate, list[RowScore]] = {}
         self._latest: dict[Candidate, Json] = {}
         self._observations: list[Json] = []
         search.details.update(menu=self._menus.options, observations=self._observations)
 
     async def run(self) -> str | None:
         settings, search = self._settings, self._search
-        if reason := unbeatable(search):
+        if reason := perfect_score(search):
             return reason
         sweep = len(search.validation)
         spare = search.remaining() - sweep
@@ -144,7 +145,7 @@ class _Trials:
         # Under a cap on dollars or time, the menus may have left less than was planned.
         size = fitted(settings.minibatch_size, size, search.remaining() - sweep)
         reason = await self._try_combinations(size)
-        if not unbeatable(search):
+        if not perfect_score(search):
             await self._sweep_best()
         return reason
 
@@ -162,7 +163,7 @@ class _Trials:
                 return "max_trials"
             if search.iteration - last_paid >= _MAX_FREE_TRIALS:
                 return "converged"
-            if reason := unbeatable(search):
+            if reason := perfect_score(search):
                 return reason
         return None
 
@@ -173,7 +174,7 @@ class _Trials:
         assert candidate, "each text on a menu has passed the checks"
         search.note(candidate, choices=choices)
         outcomes = await search.evaluate(candidate, search.rng.sample(search.validation, size))
-        self._surrogate.tell(search.scale.mean_worth(outcomes))
+        self._surrogate.tell(search.scale.mean_rank_value(outcomes))
         self._latest[candidate] = {
             "trial": search.iteration,
             "candidate": candidate.id,
@@ -183,16 +184,18 @@ class _Trials:
         }
         self._observations.append(self._latest[candidate])
         if not search.marks(candidate):
-            self._unswept.setdefault(candidate, []).extend(map(Mark.of, outcomes))
+            self._unswept.setdefault(candidate, []).extend(map(RowScore.of, outcomes))
 
     async def _sweep_best(self) -> None:
         search, unswept = self._search, self._unswept
         if unswept:
-            best = max(unswept, key=lambda each: search.scale.mean_worth(unswept[each]))
+            best = max(unswept, key=lambda each: search.scale.mean_rank_value(unswept[each]))
             await search.validate(best)
             del unswept[best]
             self._latest[best]["swept"] = True
             self._observe(best, self._latest[best]["choices"])
 
     def _observe(self, swept: Candidate, choices: dict[str, int]) -> None:
-        self._surrogate.observe(choices, self._search.scale.mean_worth(self._search.marks(swept)))
+        self._surrogate.observe(
+            choices, self._search.scale.mean_rank_value(self._search.marks(swept))
+        )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.search import Search
 from textopt_core.optimizers import demos
-from textopt_core.optimizers.racing.history import History
+from textopt_core.optimizers.racing.history import TrainingHistory
 from textopt_core.protocols.demos import Demo, format_demos
 from textopt_core.protocols.records import Outcome, Row
 
@@ -31,7 +31,7 @@ def harvested_set(search: Search, outcomes: Iterable[Outcome]) -> demos.DemoSet:
     return _fitted(search, demos.harvested_set(search, shuffled, _MOST_HARVESTED))
 
 
-def revised(search: Search, history: History) -> demos.DemoSet:
+def revised(search: Search, history: TrainingHistory) -> demos.DemoSet:
     """The leader's demos, led by the answers to rows that it fails, or else by its best rollouts.
 
     Half of the failures are left out, since a demo is never sent with the row that it came from.

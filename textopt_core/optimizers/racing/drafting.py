@@ -6,21 +6,21 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from textopt_core.engine.reflections import Edit, Revision
-from textopt_core.engine.search import Search
+from textopt_core.engine.reflection.reflections import Edit, Revision
+from textopt_core.engine.search.search import Search
 from textopt_core.optimizers import demos
 from textopt_core.optimizers.racing import demo_sets
 from textopt_core.optimizers.racing.halving import BATCH, spare, successive_halving
-from textopt_core.optimizers.racing.history import History
+from textopt_core.optimizers.racing.history import TrainingHistory
 from textopt_core.optimizers.racing.prompts import BRIEFS, MOST_ROWS_READ, draft_prompt
 from textopt_core.optimizers.racing.revising import components_in_turn
-from textopt_core.optimizers.stopping import unbeatable
+from textopt_core.optimizers.settings import perfect_score
 from textopt_core.protocols.records import Candidate, Outcome, Row
 
 _MOST_RACE_ROWS = 4 * BATCH
 
 
-async def first_round(search: Search, history: History) -> None:
+async def first_round(search: Search, history: TrainingHistory) -> None:
     """Make the best of the drafts the leader."""
     # Rows that a reflection has read flatter its draft, so the race is run on others.
     rows = history.rows
@@ -33,10 +33,10 @@ async def first_round(search: Search, history: History) -> None:
     history.record(search.seed, sample := await search.evaluate(search.seed, sampled, "sample"))
     if not history.failures():
         await search.validate(search.seed)
-        if unbeatable(search):
+        if perfect_score(search):
             return
 
-    drafts = await _draft(search, sorted(sample, key=search.scale.worth), labelled)
+    drafts = await _draft(search, sorted(sample, key=search.scale.rank_value), labelled)
     field = await _with_demos(search, history, drafts, readable)
     field = field[: max(1, _race_budget(search) // BATCH)]
     if not field:
@@ -80,7 +80,7 @@ async def _draft(search: Search, runs: list[Outcome], labelled: list[Row]) -> li
 
 
 async def _with_demos(
-    search: Search, history: History, drafts: list[Candidate], rows: Sequence[Row]
+    search: Search, history: TrainingHistory, drafts: list[Candidate], rows: Sequence[Row]
 ) -> list[Candidate]:
     """Drafts with demos, demos alone and a draft alone, the likeliest winner first."""
     if not search.demo_components:

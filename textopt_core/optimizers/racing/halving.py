@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from textopt_core.engine.scale import Marked, Scale
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.search import Search
+from textopt_core.measurement.scale import RowResult, Scale
 from textopt_core.protocols.records import Candidate, Outcome, Row
 
 # The fewest rows that are worth a wait. The search's other sizes are multiples of it.
@@ -15,7 +15,7 @@ BATCH = 16
 _REDUCTION = 3
 
 
-def z_score(scale: Scale, challenger: Iterable[Marked], holder: Iterable[Marked]) -> float:
+def z_score(scale: Scale, challenger: Iterable[RowResult], holder: Iterable[RowResult]) -> float:
     """The challenger's paired lead, in standard errors. On pass or fail, this is McNemar's test."""
     differences = scale.differences(challenger, holder)
     spread = math.sqrt(math.fsum(each * each for each in differences))
@@ -46,7 +46,7 @@ async def successive_halving(
             seen[candidate] += outcomes
         done, budget = done + len(rung), budget - len(rung) * len(field)
         if done:
-            field.sort(key=lambda each: (-search.scale.mean_worth(seen[each]), _length(each)))
+            field.sort(key=lambda each: (-search.scale.mean_rank_value(seen[each]), _length(each)))
         for loser in field[survivors:]:
             search.reject(loser, f"it lost a paired race of {done} rows")
         del field[survivors:]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.search import Search
 from textopt_core.optimizers.demos import blocks_of
 from textopt_core.protocols.records import Candidate, Outcome, Row
 
@@ -15,7 +15,7 @@ _MOST_KEPT = 1_000
 _PERSISTENT = 3
 
 
-class History:
+class TrainingHistory:
     """Keeps the latest outcome on each row, and which leader it is from.
 
     Attributes:
@@ -93,6 +93,6 @@ class History:
 
         def rank(outcome: Outcome) -> tuple[float, float]:
             persistence = min(_PERSISTENT, self._failures_in_a_row[outcome.row])
-            return self._times_shown[outcome.row] / 2 - persistence, scale.worth(outcome)
+            return self._times_shown[outcome.row] / 2 - persistence, scale.rank_value(outcome)
 
         return sorted((o for o in self.outcomes.values() if not scale.is_perfect(o)), key=rank)

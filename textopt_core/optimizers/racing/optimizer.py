@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass
 
-from textopt_core.engine.halt import SearchStopped
-from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.task.plan import Outline
+from textopt_core.errors import SearchStopped, SetupError
 from textopt_core.optimizers.racing.drafting import first_round
 from textopt_core.optimizers.racing.halving import BATCH, spare, z_score
-from textopt_core.optimizers.racing.history import History
+from textopt_core.optimizers.racing.history import TrainingHistory
 from textopt_core.optimizers.racing.revising import FOCUS, Reviser
-from textopt_core.protocols.errors import SetupError
 from textopt_core.protocols.records import Row
 
 # In lost rounds in a row: when demos are revised too, and when the search ends.
@@ -55,7 +55,7 @@ class RacingOptimizer(Optimizer):
 
 class _Rounds:
     def __init__(self, search: Search) -> None:
-        self._search, self._history = search, History(search)
+        self._search, self._history = search, TrainingHistory(search)
         self._reviser = Reviser(search, self._history)
         self._validated_at: int | None = None
 

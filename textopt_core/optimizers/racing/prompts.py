@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from textopt_core.engine.evidence import excerpt, render_records
-from textopt_core.engine.prompting import fenced, frame, runs_section
-from textopt_core.engine.search import Search
-from textopt_core.protocols.plain import Plain
+from textopt_core.engine.reflection.evidence import excerpt, render_records
+from textopt_core.engine.reflection.prompts import fenced, frame, runs_section
+from textopt_core.engine.search.search import Search
 from textopt_core.protocols.records import Candidate, Outcome
-from textopt_core.protocols.summary import diff
 from textopt_core.protocols.text_model import ReflectionRequest
+from textopt_core.utils.formatting import diff
+from textopt_core.utils.json_values import JsonConverter
 
 MOST_ROWS_READ = 1_000
 _LAST_CHANGE_CHARACTERS = 1_500
@@ -65,7 +65,7 @@ def last_change(
     if not broken or not (changes := diff(before.texts, texts)):
         return ""
     reader = search.task.adapter.reader
-    records = [{"Input": Plain()(reader.input(each.row.datum))} for each in broken]
+    records = [{"Input": JsonConverter()(reader.input(each.row.datum))} for each in broken]
     return "\n".join(
         [
             f"The last edit, which was {'kept' if is_kept else 'undone'}:",

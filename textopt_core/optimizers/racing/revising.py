@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 from functools import partial
 
-from textopt_core.engine.edits import Rewrite
-from textopt_core.engine.reflections import Revision
-from textopt_core.engine.replies import spaced_like
-from textopt_core.engine.search import Search
+from textopt_core.engine.reflection.edits import Rewrite
+from textopt_core.engine.reflection.reflections import Revision
+from textopt_core.engine.reflection.replies import spaced_like
+from textopt_core.engine.search.search import Search
 from textopt_core.optimizers import demos
 from textopt_core.optimizers.racing import demo_sets
 from textopt_core.optimizers.racing.halving import BATCH, spare, z_score
-from textopt_core.optimizers.racing.history import History
+from textopt_core.optimizers.racing.history import TrainingHistory
 from textopt_core.optimizers.racing.prompts import MOST_ROWS_READ, last_change, revision_prompt
 from textopt_core.protocols.records import Candidate, Outcome
 
@@ -33,7 +33,7 @@ def components_in_turn(search: Search, turn: int) -> list[str]:
 class Reviser:
     """Reflections read all failures and the labelled rows while that wins clearly; then a few."""
 
-    def __init__(self, search: Search, history: History) -> None:
+    def __init__(self, search: Search, history: TrainingHistory) -> None:
         self._search, self._history = search, history
         self.is_wide = True
         self._last_change = ""

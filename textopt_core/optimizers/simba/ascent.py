@@ -9,16 +9,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from textopt_core.engine.prompting import frame, runs_section
-from textopt_core.engine.reflections import Edit, Revision
-from textopt_core.engine.rollouts import Trial
-from textopt_core.engine.scale import Mark
-from textopt_core.engine.search import Search
+from textopt_core.engine.calls.rollouts import Trial
+from textopt_core.engine.reflection.prompts import frame, runs_section
+from textopt_core.engine.reflection.reflections import Edit, Revision
+from textopt_core.engine.search.search import Search
+from textopt_core.measurement.scale import RowScore
 from textopt_core.optimizers.demos import DemoSet, blocks_of, new_demos, warn_of_empty_harvest
 from textopt_core.optimizers.sampling import minibatches
-from textopt_core.optimizers.settings import fitted
+from textopt_core.optimizers.settings import fitted, perfect_score, reached_cap, reflections_left
 from textopt_core.optimizers.simba.finalists import Finalists
-from textopt_core.optimizers.stopping import reached_cap, reflections_left, unbeatable
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import ReflectionRequest
 
@@ -47,7 +46,7 @@ class Ascent:
             "append_rule": search.instructions,
         }
         self._strategies = [name for name in settings.strategies or possible if possible[name]]
-        self._marks: dict[Candidate, list[Mark]] = defaultdict(list)
+        self._marks: dict[Candidate, list[RowScore]] = defaultdict(list)
         self._finalists = Finalists(search, self._width)
         self._harvested = False
 
@@ -55,7 +54,7 @@ class Ascent:
         search = self._search
         if not self._strategies:
             return "nothing_to_change"
-        reason = unbeatable(search) or await self._climb()
+        reason = perfect_score(search) or await self._climb()
         if "append_demo" in self._strategies and self._marks and not self._harvested:
             warn_of_empty_harvest(search)
         await self._finalists.finish()
@@ -94,12 +93,12 @@ class Ascent:
         children = list(filter(None, await search.edit(*edits)))
         results = await search.evaluate_each([(child, rows) for child in children])
         for child, outcomes in zip(children, results, strict=True):
-            self._marks[child] += map(Mark.of, outcomes)
+            self._marks[child] += map(RowScore.of, outcomes)
         return max(children, key=self._rank, default=None)
 
     async def _contrasts(self, rows: Sequence[Row]) -> list[list[Outcome]]:
         """Each row's runs, best first. The rows whose runs differ most come first."""
-        search, worth = self._search, self._search.scale.worth
+        search, rank_value = self._search, self._search.scale.rank_value
         drawn: Counter[Candidate] = Counter()
         trials = []
         for _ in range(max(2, self._width)):
@@ -108,16 +107,16 @@ class Ascent:
             drawn[candidate] += 1
         by_row = defaultdict(list)
         for trial, outcome in zip(trials, await search.run(trials), strict=True):
-            self._marks[trial.candidate].append(Mark.of(outcome))
+            self._marks[trial.candidate].append(RowScore.of(outcome))
             if outcome.status != "lost":
                 by_row[trial.row].append(outcome)
 
         def promise(runs: list[Outcome]) -> tuple[float, bool, float]:
             # A row on which every run is perfect has the least to teach.
             imperfect = not search.scale.is_perfect(runs[-1])
-            return worth(runs[0]) - worth(runs[-1]), imperfect, worth(runs[0])
+            return rank_value(runs[0]) - rank_value(runs[-1]), imperfect, rank_value(runs[0])
 
-        ranked = [sorted(runs, key=worth, reverse=True) for runs in by_row.values()]
+        ranked = [sorted(runs, key=rank_value, reverse=True) for runs in by_row.values()]
         return sorted(ranked, key=promise, reverse=True)
 
     def _mutation(self, runs: list[Outcome], calls: int) -> Edit | None:
@@ -152,7 +151,7 @@ class Ascent:
         }
 
     def _rank(self, candidate: Candidate) -> float:
-        return self._search.scale.mean_worth(self._marks[candidate])
+        return self._search.scale.mean_rank_value(self._marks[candidate])
 
     def _draw(self, temperature: float) -> Candidate:
         """The seed or one of the best candidates, by a softmax of their mean minibatch scores."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.search import Search
 from textopt_core.protocols.records import Candidate
 
 # On a long run a check comes each time that the steps have cost this many sweeps.
@@ -49,7 +49,10 @@ class Finalists:
         swept = [each for each in (search.seed, *self._winners) if search.marks(each)]
         # Among equals, the one that the run returns comes first.
         swept.sort(
-            key=lambda each: (search.scale.mean_worth(search.marks(each)), each is search.best),
+            key=lambda each: (
+                search.scale.mean_rank_value(search.marks(each)),
+                each is search.best,
+            ),
             reverse=True,
         )
         search.details["finalists"] = [

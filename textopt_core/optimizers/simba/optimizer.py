@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
-from textopt_core.engine.optimizer import Optimizer, Outline
-from textopt_core.engine.search import Search
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.task.plan import Outline
+from textopt_core.errors import SetupError
 from textopt_core.optimizers.settings import require_list, require_one_of, require_values
 from textopt_core.optimizers.simba.ascent import Ascent, runs_a_row
-from textopt_core.protocols.errors import SetupError, require_at_least
+from textopt_core.utils.options import require_at_least
 
 Strategy: TypeAlias = Literal["append_demo", "append_rule"]
 

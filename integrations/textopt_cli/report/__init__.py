@@ -1,5 +1,0 @@
-"""One self-contained HTML page about a run, made from its folder alone."""
-
-from textopt_cli.report.writing import write_report
-
-__all__ = ["write_report"]

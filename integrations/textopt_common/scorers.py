@@ -1,0 +1,42 @@
+"""Turns the scores of another library's scorer into one `Score`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from textopt_core.protocols.records import Score, as_score
+from textopt_core.utils.json_values import Json, as_text, to_json
+
+if TYPE_CHECKING:
+    pass
+
+
+class NamedScore(NamedTuple):
+    """One named score of another library's scorer. A value of None was skipped."""
+
+    name: str
+    value: float | None
+    reason: str | None = None
+
+
+def scorer_value(value: Any) -> Json:
+    """A value's JSON form, uncut; of a chat message, its text."""
+    is_message = hasattr(value, "content") and hasattr(value, "text")
+    return str(value.text) if is_message else to_json(value)
+
+
+def score_of(verdicts: Iterable[NamedScore], output: Json, expected: Json) -> Score:
+    """The mean of one scorer's verdicts. Where it gives no reason for a miss, the miss is shown."""
+    given = [verdict._replace(value=as_score(verdict.value).value) for verdict in verdicts]
+    values = {name: float(value) for name, value, _ in given if value is not None}
+    reasons = [f"{v.name}: {v.reason}" if len(given) > 1 else v.reason for v in given if v.reason]
+    if not values:
+        return Score(None, "\n".join(reasons) or "The scorer skipped this row.")
+    mean = math.fsum(values.values()) / len(values)
+    if not reasons and mean < 1:
+        got = repr(as_text(output))
+        miss = f"Expected {as_text(expected)!r}, got {got}."
+        reasons = [f"{got} scored {mean:.3g} on {', '.join(values)}." if expected is None else miss]
+    return Score(mean, "\n".join(reasons) or None, values)

@@ -1,0 +1,80 @@
+"""Prompt templates, shown to optimizers without their escapes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from string import Formatter
+from typing import Any, Protocol, runtime_checkable
+
+from textopt_core.utils.templates import lost_tags
+
+
+class Template(Protocol):
+    """A prompt template as an optimizer sees it.
+
+    In `text`, and in every revision of it, the original's `tags` are live and all else is literal.
+    """
+
+    text: str
+    tags: tuple[str, ...]
+
+    def escape(self, text: str) -> str:
+        """The template source that renders `text`."""
+
+    def check(self, text: str) -> str | None:
+        """Why `text` cannot stand in for the original, if it cannot."""
+
+
+@runtime_checkable
+class MessageTemplate(Template, Protocol):
+    """A template that an adapter fills itself, from the values that `names` name."""
+
+    names: tuple[str, ...]
+
+    def render(self, text: str, values: Mapping[str, Any]) -> str | list[dict[str, Any]]:
+        """The content of the message with `text` as its wording, or the messages it stands for."""
+
+
+class FString:
+    """A `str.format` template."""
+
+    def __init__(self, source: str) -> None:
+        fields = [parts[1:] for parts in Formatter().parse(source) if parts[1] is not None]
+        self.names = tuple(dict.fromkeys(str(name) for name, _, _ in fields))
+        self.tags = tuple(
+            dict.fromkeys(
+                f"{{{name}{f'!{conversion}' if conversion else ''}{f':{spec}' if spec else ''}}}"
+                for name, spec, conversion in fields
+            )
+        )
+        bodies = "|".join(re.escape(tag[1:-1]) for tag in self.tags) or "(?!)"
+        self._braced = re.compile(rf"(?<!\{{)(\{{+)({bodies})(\}}+)")
+        self.text = self._around_tags(source, lambda s: s.replace("{{", "{").replace("}}", "}"))
+
+    def escape(self, text: str) -> str:
+        return self._around_tags(text, lambda s: s.replace("{", "{{").replace("}", "}}"))
+
+    def check(self, text: str) -> str | None:
+        return lost_tags(self.tags, " ".join(FString(self.escape(text)).tags))
+
+    def render(self, text: str, values: Mapping[str, Any]) -> str:
+        return self.escape(text).format_map(values)
+
+    def _around_tags(self, text: str, change: Callable[[str], str]) -> str:
+        """Change all but the tags. A tag keeps its paired braces: `{{name}}` stays literal."""
+        parts, done = [], 0
+        for match in self._braced.finditer(text):
+            pairs = min(len(match[1]), len(match[3]))
+            start, end = match.start(2) - pairs, match.end(2) + pairs
+            parts += [change(text[done:start]), text[start:end]]
+            done = end
+        return "".join([*parts, change(text[done:])])
+
+
+def has_wording(template: Template) -> bool:
+    """Whether there is anything to revise besides the variables."""
+    text = template.text
+    for tag in template.tags:
+        text = text.replace(tag, "")
+    return bool(text.strip())

@@ -1,0 +1,1 @@
+"""Makes the paid calls: queues, limits, retries and journals them."""

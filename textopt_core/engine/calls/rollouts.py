@@ -1,0 +1,117 @@
+"""Runs candidates on rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from textopt_core.engine.calls.attempt import Attempt
+from textopt_core.engine.calls.call import Call
+from textopt_core.engine.calls.dispatcher import Dispatcher
+from textopt_core.engine.calls.remote import RemoteRollouts
+from textopt_core.engine.reporting.delivery import Reporting
+from textopt_core.engine.storage.candidates import TextStore
+from textopt_core.engine.storage.journal import outcome_from, rollout_key
+from textopt_core.engine.task.plan import Plan
+from textopt_core.protocols.demos import Demo, format_demos, parse_demos
+from textopt_core.protocols.events import RolloutFinished
+from textopt_core.protocols.records import Candidate, Outcome, Row
+from textopt_core.utils.copying import copied
+from textopt_core.utils.json_values import Json, digest
+
+
+class Trial(NamedTuple):
+    """One candidate on one row. Another `repeat` is another sample."""
+
+    candidate: Candidate
+    row: Row
+    repeat: int = 0
+
+
+class Rollouts:
+    """Turns trials into calls, and their results into outcomes."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        dispatcher: Dispatcher,
+        reporting: Reporting,
+        texts: TextStore,
+        remote: RemoteRollouts | None,
+    ) -> None:
+        self.task, self.dispatcher, self.reporting = plan.task, dispatcher, reporting
+        self.remote, self._texts = remote, texts
+        self._demo_components = [name for name, each in plan.components.items() if each.demos]
+        self._origins: dict[str, str] = {}
+        self.last_error: Exception | None = None
+
+    async def run(self, trials: Sequence[Trial], phase: str, iteration: int) -> list[Outcome]:
+        calls = [_RolloutCall(self, trial, phase, iteration) for trial in trials]
+        bodies = await self.dispatcher.run(calls)
+        return [outcome_from(trial.row, body) for trial, body in zip(trials, bodies, strict=True)]
+
+    def start(self, trials: Sequence[Trial], phase: str, iteration: int) -> None:
+        self.dispatcher.start([_RolloutCall(self, trial, phase, iteration) for trial in trials])
+
+    def stored(self, candidate: Candidate, rows: Iterable[Row]) -> list[Outcome]:
+        """The outcomes that the journal already has."""
+        found = (
+            (row, self.dispatcher.journal.find(self.key(Trial(candidate, row)))) for row in rows
+        )
+        return [outcome_from(row, call[0]) for row, call in found if call]
+
+    def key(self, trial: Trial) -> str:
+        return rollout_key(self._texts.digest(trial.candidate.texts), trial.row, trial.repeat)
+
+    def remember_origins(self, demos: Iterable[Demo]) -> None:
+        self._origins.update({format_demos([d]): d.origin for d in demos if d.origin})
+
+    def texts_for(self, candidate: Candidate, row: Row) -> Mapping[str, str]:
+        """The candidate's texts, less any demo that would give this row its own answer."""
+        texts = candidate.texts
+        for name in self._demo_components:
+            if texts[name]:
+                origin = self.task.adapter.reader.origin(row.datum)
+                lines = [line for line in texts[name].split("\n") if self.origin_of(line) != origin]
+                texts = {**texts, name: "\n".join(lines)}
+        return texts
+
+    def origin_of(self, line: str) -> str:
+        if line not in self._origins:
+            self._origins[line] = "".join(digest(demo.input) for demo in parse_demos(line))
+        return self._origins[line]
+
+
+class _RolloutCall(Attempt, Call):
+    """One rollout."""
+
+    def __init__(self, rollouts: Rollouts, trial: Trial, phase: str, iteration: int) -> None:
+        self._rollouts, self._trial = rollouts, trial
+        self.kind = "test" if trial.row.split == "test" else "rollout"
+        self.key, self.validates = rollouts.key(trial), phase == "validation"
+        self.iteration, self.phase = iteration, phase
+        self.inputs = trial.candidate.texts, trial.row.datum
+        self.split, self.candidate_id = trial.row.split, trial.candidate.id
+
+    def blame(self, error: Exception) -> str:
+        self._rollouts.last_error = error
+        return self._rollouts.dispatcher.redactor.error(error)
+
+    async def retry_metric(self, error: Exception) -> None:
+        await self._rollouts.dispatcher.retry_metric(self, error)
+
+    async def perform(self) -> Json:
+        task, (candidate, row, _) = self._rollouts.task, self._trial
+        texts = self._rollouts.texts_for(candidate, row)
+        if remote := self._rollouts.remote:
+            return await remote.roll_out(self, self.kind, texts, copied(row.datum))
+        return await self.roll_out(task.adapter, texts, copied(row.datum), task.rollout_timeout)
+
+    def committed(self, body: Json) -> None:
+        if (reporting := self._rollouts.reporting).is_heard:
+            candidate, row, repeat = self._trial
+            spend = self._rollouts.dispatcher.accounts.spend()
+            outcome = outcome_from(row, body)
+            reporting.send(
+                RolloutFinished(candidate, outcome, repeat, self.iteration, self.phase, spend)
+            )

@@ -1,0 +1,1 @@
+"""Prices, and the enforcement of the caps on calls, dollars and time."""

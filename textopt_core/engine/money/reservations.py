@@ -1,0 +1,97 @@
+"""Reserves dollars for each call before it starts, so that calls in flight cannot overrun a cap."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from textopt_core.engine.calls.call import Call
+from textopt_core.engine.money.budget import BudgetTracker
+from textopt_core.engine.storage.charges import PICO, Charge
+from textopt_core.engine.storage.journal import Journal
+from textopt_core.errors import SearchStopped
+
+# A system need not call its model on every row, so one free call proves little.
+CALLS_TO_SEEM_FREE = 8
+# Rows can differ a thousandfold in what they cost. The margin for that is gone after ten rollouts.
+_FIRST_MARGIN = 1_000
+
+
+@dataclass
+class _Costs:
+    """What the rollouts, or the reflections, of this invocation have cost."""
+
+    first_margin: float = 1.0
+    highest: float = 0.0
+    largest_size: int = 1
+    paid_calls: int = 0
+    free_calls: int = 0
+    in_flight: int = 0
+
+    @property
+    def is_known(self) -> bool:
+        return self.paid_calls > 0 or self.free_calls >= CALLS_TO_SEEM_FREE
+
+    def upper_estimate(self, call: Call) -> float:
+        margin = max(1, self.first_margin / max(1, self.paid_calls) ** 3)
+        return margin * self.highest * max(1, call.size / self.largest_size)
+
+
+class Reservations:
+    """A call waits until the dollars left cover an upper estimate for it and for those in flight.
+
+    So calls run one at a time until one has shown a cost, and again close to the cap. A call that
+    is alone is refused only if the average cost is more than what is left.
+    """
+
+    def __init__(self, accounts: BudgetTracker, journal: Journal, is_capped: bool) -> None:
+        self._accounts, self._journal, self._is_capped = accounts, journal, is_capped
+        rollouts = _Costs(_FIRST_MARGIN)
+        self._costs = {"rollout": rollouts, "test": rollouts, "reflection": _Costs()}
+        self._held: list[float] = []
+        self._queue, self._released = asyncio.Lock(), asyncio.Event()
+
+    @asynccontextmanager
+    async def hold(self, call: Call) -> AsyncIterator[None]:
+        if not self._is_capped:
+            yield
+            return
+        costs = self._costs[call.kind]
+        async with self._queue:  # calls start in the order asked
+            while self._held and not self._fits(call, costs):
+                self._released.clear()
+                await self._released.wait()
+        if (
+            not self._held
+            and self._average(call) > self._accounts.dollars_left(call.kind) + 1 / PICO
+        ):
+            raise SearchStopped("max_cost_usd")
+        self._held.append(dollars := costs.upper_estimate(call))
+        costs.in_flight += 1
+        try:
+            yield
+        finally:
+            self._held.remove(dollars)
+            costs.in_flight -= 1
+            self._released.set()
+
+    def note_cost(self, call: Call, charge: Charge, *, has_failed: bool) -> None:
+        costs = self._costs[call.kind]
+        if self._is_capped and charge.picodollars:
+            costs.paid_calls += 1
+            costs.highest = max(costs.highest, charge.picodollars / PICO)
+            costs.largest_size = max(costs.largest_size, call.size)
+        elif not has_failed:
+            costs.free_calls += 1
+
+    def _fits(self, call: Call, costs: _Costs) -> bool:
+        if costs.in_flight and not costs.is_known:
+            return False
+        needed = sum(self._held) + costs.upper_estimate(call)
+        return needed <= self._accounts.dollars_left(call.kind)
+
+    def _average(self, call: Call) -> float:
+        totals = self._journal.totals
+        return totals.charges[call.kind].picodollars / PICO / max(1, totals.calls[call.kind])

@@ -1,0 +1,1 @@
+"""What the engine knows of model providers' HTTP APIs and errors."""

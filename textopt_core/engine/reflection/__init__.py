@@ -1,0 +1,1 @@
+"""Builds the reflection model's prompts and reads its replies."""

@@ -1,0 +1,1 @@
+"""Sends events to reporters and shows progress."""

@@ -1,0 +1,1 @@
+"""The candidates of a search, and the interface that optimizers use."""

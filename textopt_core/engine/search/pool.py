@@ -1,0 +1,145 @@
+"""Every candidate of a run, its fate, and which one leads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
+from weakref import WeakValueDictionary
+
+from textopt_core.engine.reporting.delivery import Reporting
+from textopt_core.engine.search.sharing import SharedTexts
+from textopt_core.engine.task.plan import Plan
+from textopt_core.measurement.figures import Figures
+from textopt_core.measurement.scale import RowScore, Scale
+from textopt_core.protocols.events import CandidateRejected, CandidateValidated, LeaderChanged
+from textopt_core.protocols.records import Candidate, Outcome
+from textopt_core.protocols.result import CandidateRecord
+from textopt_core.utils.json_values import digest
+
+
+class CandidatePool:
+    """Checks proposals, and keeps one record for each."""
+
+    def __init__(
+        self, plan: Plan, scale: Scale, reporting: Reporting, on_new_leader: Callable[[], None]
+    ) -> None:
+        self._plan, self._scale, self._reporting = plan, scale, reporting
+        self._on_new_leader = on_new_leader
+        self._by_content: dict[str, int] = {}
+        self._texts: list[SharedTexts] = []
+        # A candidate holds its whole texts, so it lives only while the search refers to it.
+        self._in_use: WeakValueDictionary[int, Candidate] = WeakValueDictionary()
+        self.records: list[CandidateRecord] = []
+        self.row_scores: dict[int, tuple[RowScore, ...]] = {}
+        self.seed = self.leader = self._add(plan.task.seed_candidate, (), "seed", 0)
+        self._by_content[_content(self.seed.texts)] = self.seed.id
+        self.optimizer_picks = False
+        self.admitted = 0
+        self.refused_in_a_row = 0
+
+    def find(self, texts: Mapping[str, str]) -> Candidate | None:
+        id = self._by_content.get(_content({**self.seed.texts, **texts}))
+        return None if id is None else self._in_use.get(id) or self._candidate(id, self._texts[id])
+
+    def admit(
+        self,
+        parents: Sequence[Candidate],
+        changes: Mapping[str, str],
+        source: str,
+        iteration: int,
+        objection: str | None = None,
+    ) -> Candidate | None:
+        """The first parent with `changes`, or None if that is recorded as rejected."""
+        before = parents[0].texts
+        child = self._add({**before, **changes}, parents, source, iteration)
+        for name, text in changes.items():
+            if text != before[name]:
+                objection = objection or self._objection(name, text)
+        if not objection:
+            twin = self._by_content.setdefault(_content(child.texts), child.id)
+            objection = None if twin == child.id else f"it repeats candidate {twin}"
+        if objection:
+            self.refused_in_a_row += 1
+            self.reject(child, objection)
+            return None
+        self.admitted += 1
+        self.refused_in_a_row = 0
+        return child
+
+    def reject(self, candidate: Candidate, reason: str) -> None:
+        status = "validated" if candidate.id in self.row_scores else "rejected"
+        self._reporting.send(
+            CandidateRejected(self.update(candidate, status=status, reason=reason))
+        )
+
+    def update(self, candidate: Candidate, **changes: Any) -> CandidateRecord:
+        id = candidate.id
+        self.records[id] = replace(self.records[id], texts=self._texts[id], **changes)
+        return self.records[id]
+
+    def add_validation(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
+        self.row_scores[candidate.id] = tuple(map(RowScore.of, outcomes))
+        record = self.update(
+            candidate,
+            status="validated",
+            reason=None,
+            score=self.figures_with_seed(candidate).scores[1],
+            scores=tuple(None if o.score is None else float(o.score) for o in outcomes),
+            failed=sum(outcome.status == "failed" for outcome in outcomes),
+        )
+        self._reporting.send(CandidateValidated(record, outcomes))
+        if candidate is self.seed or (not self.optimizer_picks and self.beats_leader(candidate)):
+            self.lead(candidate)
+
+    def figures_with_seed(self, candidate: Candidate) -> Figures[RowScore]:
+        """The validation figures of the seed and of a candidate."""
+        return Figures([self.row_scores.get(id, ()) for id in (0, candidate.id)], self._scale)
+
+    def beats_leader(self, candidate: Candidate) -> bool:
+        return self._scale.beats(self.row_scores[candidate.id], self.row_scores[self.leader.id])
+
+    def lead_if_better(self, candidate: Candidate) -> None:
+        if self.beats_leader(candidate):
+            self.lead(candidate)
+
+    def lead(self, candidate: Candidate) -> None:
+        """Make a validated candidate the one to return, unless it does not beat the seed."""
+        marks = self.row_scores[candidate.id]
+        if candidate is self.seed or self._scale.beats(marks, self.row_scores[self.seed.id]):
+            self.leader = candidate
+            self._reporting.send(LeaderChanged(self.records[candidate.id]))
+            self._on_new_leader()
+
+    def _add(
+        self, texts: Mapping[str, str], parents: Sequence[Candidate], source: str, iteration: int
+    ) -> Candidate:
+        id, parent_ids = len(self.records), tuple(parent.id for parent in parents)
+        self._texts.append(SharedTexts(texts, self._texts[parent_ids[0]] if parents else None))
+        self.records.append(CandidateRecord(id, self._texts[id], parent_ids, source, iteration))
+        return self._candidate(id, texts)
+
+    def _candidate(self, id: int, texts: Mapping[str, str]) -> Candidate:
+        record = self.records[id]
+        candidate = self._in_use[id] = Candidate(
+            id, MappingProxyType(dict(texts)), record.parents, record.source, record.iteration
+        )
+        return candidate
+
+    def _objection(self, name: str, text: str) -> str | None:
+        component, cap = self._plan.components[name], self._plan.task.length_cap(name)
+        if component.frozen:
+            return f"{name!r} is frozen"
+        if component.demos:
+            if isinstance(self._plan.task.max_length, int):  # one number caps instructions only
+                return None
+        elif not text.strip():
+            return "it is empty"
+        if cap is not None and len(text) > cap:
+            return f"it has {len(text)} characters, and max_length is {cap}"
+        return None if component.demos else component.objection(text)
+
+
+def _content(texts: Mapping[str, str]) -> str:
+    return digest([text.strip() for text in texts.values()])

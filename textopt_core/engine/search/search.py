@@ -1,0 +1,340 @@
+"""The engine as an optimizer sees it."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from textopt_core.engine.calls.rollouts import Rollouts, Trial
+from textopt_core.engine.reflection.reflections import Draft, Edit, Reflections, Revision
+from textopt_core.engine.search.effect import Effect
+from textopt_core.engine.search.pool import CandidatePool
+from textopt_core.engine.search.seed_changes import SeedChanges
+from textopt_core.engine.task.plan import Plan
+from textopt_core.errors import SearchStopped
+from textopt_core.measurement.scale import RowScore, Scale
+from textopt_core.protocols.demos import Demo, format_demos
+from textopt_core.protocols.records import Candidate, Outcome, Row
+from textopt_core.protocols.result import RunWarning
+from textopt_core.protocols.text_model import Reply
+from textopt_core.utils.json_values import Json, JsonConverter
+
+_MAX_REFUSED_IN_A_ROW = 12
+_MAX_WITHOUT_SIGNAL = 8
+_MAX_WITHOUT_CHARGE = 200
+# Every later call pays for the demos. This is about 1,500 tokens for each component.
+_MOST_DEMO_CHARACTERS = 6_000
+
+
+class Search:
+    """What an optimizer works with. Each call that it awaits runs as one concurrent batch.
+
+    It may await several at once, with `asyncio.gather`. They return in the order of asking.
+
+    Attributes:
+        seed: The user's own texts, already validated.
+        training: The rows that reflection and demos may read.
+        validation: The rows that pick the winner.
+        outline: The shape of the task.
+        rng: The only source of randomness that keeps a run repeatable.
+        scale: Ranks outcomes on the metric's own scale.
+        iteration: How many steps have begun.
+        details: What the optimizer wants on the result.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        pool: CandidatePool,
+        scale: Scale,
+        rollouts: Rollouts,
+        reflections: Reflections,
+    ) -> None:
+        self.task, self.outline, self.components = plan.task, plan.outline, plan.components
+        self.training, self.validation = plan.splits.training, plan.splits.validation
+        self.seed, self.scale = pool.seed, scale
+        self.rng = random.Random(plan.task.seed)
+        self.iteration = 0
+        self.details: dict[str, Json] = {}
+        self.warnings: list[RunWarning] = []
+        self.stop_reason = "finished"
+        self.reached: set[str] = set()
+        self.effect = Effect()
+        self._pool, self._rollouts, self._reflections = pool, rollouts, reflections
+        self._accounts = rollouts.dispatcher.accounts
+        self._last_use = self._idle = 0
+        self._cap_on_reflection: str | None = None
+        self._seed_changes = SeedChanges(self, pool, reflections)
+        self._validating: dict[Candidate, None] = {}
+        self._is_over = False
+
+    @property
+    def instructions(self) -> list[str]:
+        """The texts that may be rewritten and that some rollout has used."""
+        return [name for name in self.outline.instructions if name in self.reached]
+
+    @property
+    def demo_components(self) -> list[str]:
+        """The places for examples that may be filled and that some rollout has used."""
+        return [name for name in self.outline.demo_components if name in self.reached]
+
+    @property
+    def best(self) -> Candidate:
+        """The candidate that the run would return now."""
+        return self._pool.leader
+
+    @property
+    def rollouts_used(self) -> int:
+        """How many distinct trials this search has asked for, whether replayed or paid for now."""
+        return self._accounts.used.calls["rollout"]
+
+    @property
+    def reflections_used(self) -> int:
+        """How many reflections this search has asked for, whether replayed or paid for now."""
+        return self._accounts.used.calls["reflection"]
+
+    def remaining(self) -> int:
+        """How many more rollouts the tightest cap can pay for; an estimate for dollars and time."""
+        return self._rollouts.dispatcher.remaining()[0]
+
+    def affords(self, rollouts: float) -> bool:
+        """Whether that many rollouts are left. If not, the cap becomes the stop reason."""
+        left, cap = self._rollouts.dispatcher.remaining()
+        if left < rollouts:
+            self.stop_reason = cap
+        return left >= rollouts
+
+    def affordable_reflections(self, rollouts_each: int) -> int:
+        """How many to make at once, if each leads to that many rollouts and one sweep must follow.
+
+        Under a cap on dollars or time it is at most one, until the first has shown its price.
+        """
+        sweep = len(self.validation)
+        count = min(
+            max(0, self.remaining() - sweep) // max(1, rollouts_each),
+            self._accounts.reflections_left(sweep, rollouts_each)[0],
+        )
+        needs_price = self.task.max_cost_usd or self.task.max_seconds
+        return min(1, count) if needs_price and not self.reflections_used else count
+
+    def next_step(self, rollouts: float = 1, *, proposes: bool = True) -> bool:
+        """Begin a step that takes this many rollouts, unless the search should end.
+
+        A step that `proposes` nothing goes on however earlier proposals fared.
+        """
+        self._end_if_idle()
+        if proposes and (reason := self._reason_not_to_propose()):
+            self.stop_reason = reason
+        elif self.affords(rollouts):
+            self.iteration += 1
+            self.stop_reason = "finished"
+            return True
+        return False
+
+    async def evaluate(
+        self, candidate: Candidate, rows: Sequence[Row], phase: str = "minibatch", repeat: int = 0
+    ) -> list[Outcome]:
+        """Run one candidate on rows. What was run before is free."""
+        return await self.run([Trial(candidate, row, repeat) for row in rows], phase)
+
+    async def evaluate_each(
+        self, jobs: Sequence[tuple[Candidate, Sequence[Row]]], phase: str = "minibatch"
+    ) -> list[list[Outcome]]:
+        """Run several candidates at once, each on its own rows."""
+        trials = [Trial(candidate, row) for candidate, rows in jobs for row in rows]
+        outcomes = iter(await self.run(trials, phase))
+        return [[next(outcomes) for _ in rows] for _, rows in jobs]
+
+    async def run(self, trials: Sequence[Trial], phase: str = "minibatch") -> list[Outcome]:
+        """Run any trials at once."""
+        self._end_if_idle()
+        before = self._accounts.spend()
+        outcomes = await self._rollouts.run(trials, phase, self.iteration)
+        if phase == "validation":
+            self._accounts.note_validation(before, len(self.validation))
+        elif self.task.max_seconds:
+            self._accounts.note_slowdown(before, 2 * self.task.concurrency)
+        self.scale.observe(outcomes)
+        self.effect.observe(trials, outcomes)
+        self.warnings += (w for w in self.task.adapter.review(outcomes) if w not in self.warnings)
+        if len(self.reached) < len(self.components):
+            self.reached.update(step.component for each in outcomes for step in each.steps)
+        return outcomes
+
+    async def validate(self, *candidates: Candidate) -> None:
+        """Score candidates on the whole validation set. Only validated ones can win."""
+        wanted = dict.fromkeys((self.seed, *candidates))
+        new = [each for each in wanted if each.id not in self._pool.row_scores]
+        self._validating |= dict.fromkeys(new)
+        sweeps = await self.evaluate_each([(each, self.validation) for each in new], "validation")
+        for candidate, outcomes in zip(new, sweeps, strict=True):
+            self._add_validation(candidate, outcomes)
+
+    def start_validation(self, candidate: Candidate, rows: Sequence[Row] | None = None) -> None:
+        """Begin a candidate's validation rollouts, so that a later `validate` waits less."""
+        self._validating[candidate] = None
+        trials = [Trial(candidate, row) for row in rows or self.validation]
+        self._rollouts.start(trials, "validation", self.iteration)
+
+    async def validate_affordable(self, *candidates: Candidate) -> None:
+        """Validate as many as the budget carries, in order, since a cap would cut off them all."""
+        waiting = list(candidates)
+        while waiting:
+            count = max(1, self.remaining() // len(self.validation))
+            if len(waiting) < len(candidates) and not self.affords(len(self.validation)):
+                return
+            await self.validate(*waiting[:count])
+            del waiting[:count]
+
+    def marks(self, candidate: Candidate) -> tuple[RowScore, ...]:
+        """How a candidate did on each validation row; empty if it has not been validated."""
+        return self._pool.row_scores.get(candidate.id, ())
+
+    async def propose(self, *revisions: Revision) -> list[Candidate | None]:
+        """A child for each revision; None where the proposal was rejected, with its reason kept.
+
+        If a reply drops or rewords a sentence of the seed, rollouts are spent to test that change.
+        """
+        return await self.edit(*(Edit(r.parent, [r], source=r.source) for r in revisions))
+
+    async def edit(self, *edits: Edit) -> list[Candidate | None]:
+        """As `propose`, for children that may change several components at once."""
+        revisions = [revision for edit in edits for revision in edit.revisions]
+        for revision in revisions:
+            if self.components[revision.component].demos:
+                raise ValueError(f"Reflection never rewrites the demos in {revision.component!r}.")
+        self._end_if_idle()
+        drafts = iter(await self._draft(revisions))
+        children = []
+        for edit in edits:
+            own = [(revision, next(drafts)) for revision in edit.revisions]
+            children.append(await self._seed_changes.child(edit, self._texts(edit.changes), own))
+        return children
+
+    async def ask(self, *prompts: str) -> list[Reply | None]:
+        """The reflection model's raw replies, for anything that is not a new text."""
+        self._end_if_idle()
+        return await self._reflections.ask(prompts, self.iteration)
+
+    def derive(
+        self, parents: Sequence[Candidate], changes: Mapping[str, str | Sequence[Demo]], source: str
+    ) -> Candidate | None:
+        """The first parent with other texts or demos, or None if the checks reject that."""
+        return self._pool.admit(parents, self._texts(changes), source, self.iteration)
+
+    def find(
+        self, parent: Candidate, changes: Mapping[str, str | Sequence[Demo]]
+    ) -> Candidate | None:
+        """The earlier candidate that `derive` would repeat, if there is one."""
+        return self._pool.find({**parent.texts, **self._texts(changes)})
+
+    def score(self, candidate: Candidate) -> float | None:
+        """A candidate's validation score, as the result will show it; None if it has none."""
+        return self._pool.records[candidate.id].score
+
+    def origin(self, row: Row) -> str:
+        """The `origin` of a demo made from this row, which is never sent with that demo."""
+        if row.split != "training":
+            raise ValueError("Demos may come from training rows only.")
+        return self.task.adapter.reader.origin(row.datum)
+
+    def origin_of(self, demo: Demo) -> str:
+        """The `origin` of a demo that was read back from a candidate's text."""
+        return self._rollouts.origin_of(format_demos([demo]))
+
+    def room_for_demos(self, component: str) -> int:
+        """The most characters that a component's demos may have."""
+        caps = self.task.max_length
+        default = max(_MOST_DEMO_CHARACTERS, len(self.seed.texts[component]))
+        return caps.get(component, default) if isinstance(caps, Mapping) else default
+
+    def reject(self, candidate: Candidate, reason: str) -> None:
+        """Record why a candidate was dropped."""
+        self._pool.reject(candidate, reason)
+
+    def promote(self, candidate: Candidate) -> None:
+        """Choose the winner so far among the validated. Without this, the highest score wins."""
+        self._pool.optimizer_picks = True
+        if candidate is not self.best:
+            self._pool.lead(candidate)
+
+    def note(self, candidate: Candidate, **details: Any) -> None:
+        """Add to the `details` of a candidate's record."""
+        known = self._pool.records[candidate.id].details
+        self._pool.update(candidate, details=known | JsonConverter()(details))
+
+    def warn(self, code: str, message: str) -> None:
+        """Put a warning on the result, unless it has one with this code."""
+        if all(warning.code != code for warning in self.warnings):
+            self.warnings.append(RunWarning(code, message))
+
+    async def close(self) -> None:
+        """End the search: wait for calls in flight, and enter the validations that are complete."""
+        self._is_over = True
+        await self._rollouts.dispatcher.drain()
+        for candidate in list(self._validating):
+            outcomes = self._rollouts.stored(candidate, self.validation)
+            if len(outcomes) == len(self.validation) and (
+                self.marks(self.seed) or not candidate.id
+            ):
+                self.scale.observe(outcomes)
+                self._add_validation(candidate, outcomes)
+                self._pool.lead_if_better(candidate)
+
+    def _add_validation(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
+        self._validating.pop(candidate, None)
+        if candidate.id not in self._pool.row_scores:
+            self._pool.add_validation(candidate, outcomes)
+
+    def _reason_not_to_propose(self) -> str | None:
+        if self._cap_on_reflection:
+            return self._cap_on_reflection
+        if self._pool.refused_in_a_row >= _MAX_REFUSED_IN_A_ROW:
+            return "no_new_proposals"
+        if self.scale.has_no_signal and self._pool.admitted >= _MAX_WITHOUT_SIGNAL:
+            return "no_signal"
+        if self._accounts.is_endless and self._pool.admitted >= _MAX_WITHOUT_CHARGE:
+            return "nothing_charged"
+        return None
+
+    async def _draft(self, revisions: list[Revision]) -> list[Draft]:
+        """Ask for as many as leave the last sweep its time and money. If none, end the search."""
+        count, cap = self._accounts.reflections_left(len(self.validation), 0)
+        if revisions and not count:
+            self._cap_on_reflection = cap
+        unasked = [
+            Draft(each.parent.texts[each.component], f"{cap} left no room to ask for it")
+            for each in revisions[count:]
+        ]
+        return await self._reflections.draft(revisions[:count], self.iteration) + unasked
+
+    def _texts(self, changes: Mapping[str, str | Sequence[Demo]]) -> dict[str, str]:
+        return {
+            name: value if isinstance(value, str) else self._demo_text(name, value)
+            for name, value in changes.items()
+        }
+
+    def _demo_text(self, component: str, demos: Sequence[Demo]) -> str:
+        """The last demos that fit the component, without personal data."""
+        pairs = (self._reflections.mask([demo.input, demo.output]) for demo in demos)
+        masked = [Demo(a, b, demo.origin) for (a, b), demo in zip(pairs, demos, strict=True)]
+        self._rollouts.remember_origins(masked)
+        lines, room = [], self.room_for_demos(component)
+        for line in (format_demos([demo]) for demo in reversed(masked)):
+            if len(line) <= room:
+                lines.append(line)
+                room -= len(line) + 1
+        return "\n".join(reversed(lines))
+
+    def _end_if_idle(self) -> None:
+        """End any optimizer that goes round in circles, whether or not it calls `next_step`."""
+        if self._is_over:
+            raise SearchStopped("finished")
+        used = self.rollouts_used
+        self._idle = self._idle + 1 if used == self._last_use else 0
+        self._last_use = used
+        if self._idle > 1_000 + 4 * len(self.training) or (
+            self._idle > 1 and self._pool.refused_in_a_row > 5 * _MAX_REFUSED_IN_A_ROW
+        ):
+            raise SearchStopped("no_new_proposals")

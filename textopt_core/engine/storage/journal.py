@@ -1,0 +1,265 @@
+"""The record of every paid call, in SQLite. It is also the cache."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from textopt_core.engine.storage.charges import FREE, Charge, Kind, Totals
+from textopt_core.engine.storage.folder import JOURNAL, AttemptCounter
+from textopt_core.engine.storage.redaction import MARKER
+from textopt_core.errors import RunError, SetupError
+from textopt_core.protocols.records import Outcome, Row, Step
+from textopt_core.utils.json_values import Json
+
+FORMAT = 1
+
+# A call without a key is an attempt that was paid for but gave no result.
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE candidates (digest TEXT PRIMARY KEY, texts TEXT NOT NULL);
+CREATE TABLE readings (position TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE calls (
+    id INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT, body TEXT,
+    model_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER,
+    picodollars INTEGER, unpriced INTEGER
+);
+CREATE TABLE rows (id TEXT PRIMARY KEY, form TEXT NOT NULL);
+CREATE TABLE moments (
+    call INTEGER PRIMARY KEY, iteration INTEGER, phase TEXT,
+    metric_calls INTEGER, cost_usd REAL, seconds REAL
+);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_CHARGE = ", ".join(Charge._fields)
+_RECORDS_IN_A_STATEMENT = 128
+_MOST_IN_FLIGHT = 100_000
+_KIB_IN_MEMORY = 128 * 1024
+
+
+class RolloutPosition(NamedTuple):
+    """Where in the search a rollout was paid for, and what had been spent by then."""
+
+    iteration: int
+    phase: str
+    metric_calls: int
+    cost_usd: float
+    seconds: float
+
+
+def rollout_key(candidate_digest: str, row: Row, repeat: int) -> str:
+    return f"{candidate_digest} {row.split} {row.id} {repeat}"
+
+
+class Journal:
+    """One run's store. Each write is a commit that survives the death of the process.
+
+    With no folder it is in memory, and what does not fit there is in a nameless temporary file.
+    """
+
+    def __init__(self, folder: Path | None, attempts: AttemptCounter) -> None:
+        self.attempts = attempts
+        self._unmask: Callable[[str], str] = str
+        path = folder / JOURNAL if folder else ""
+        self._path = path or "in the temporary folder"
+        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        try:
+            with _readable(self._path):
+                is_started = _is_started(self._db, self._path)
+                if attempts.value and not is_started:
+                    raise _Damage(f"it is empty, though {attempts.value} calls were made")
+                self._db.execute(f"PRAGMA journal_mode = {'WAL' if folder else 'MEMORY'}")
+                self._db.execute("PRAGMA synchronous = NORMAL")
+                if not folder:
+                    self._db.execute(f"PRAGMA cache_size = -{_KIB_IN_MEMORY}")
+                if not is_started:
+                    self._db.executescript(_SCHEMA)
+                _check(self._db)
+                self.facts = _facts(self._db)
+                self.totals, self._ids = _calls(self._db)
+                self._charge_calls_lost_to_a_kill()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._ids
+
+    def find(self, key: str) -> tuple[Json, Charge] | None:
+        """The result of an earlier call, and what it cost."""
+        if (id := self._ids.get(key)) is None:
+            return None
+        body, *charge = self._execute(
+            f"SELECT body, {_CHARGE} FROM calls WHERE id = ?", (id,)
+        ).fetchone()
+        return json.loads(self._unmask(body)), Charge(*charge)
+
+    def unmask_with(self, unmask: Callable[[str], str]) -> None:
+        """Restore the secrets in what `find` gives. Results with unknown secrets are made again."""
+        self._unmask = unmask
+        query = "SELECT key, body FROM calls WHERE key IS NOT NULL AND instr(body, ?)"
+        masked = self._execute(query, (MARKER,)).fetchall()
+        if unknown := [key for key, body in masked if MARKER in unmask(body)]:
+            self.void(unknown)
+
+    def commit(self, kind: Kind, key: str | None, body: str | None, charge: Charge) -> int:
+        """Store a call, or with no key a mere attempt, and return the id of its record."""
+        values = (kind, key, body, *charge)
+        cursor = self._execute("INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+        id = cursor.lastrowid or 0
+        if key is not None:
+            self._ids[key] = id
+        self.totals.add(kind, charge, extra=key is None)
+        return id
+
+    def give_result(self, id: int, kind: Kind, key: str, body: str) -> None:
+        """Turn a mere attempt into a call."""
+        self._execute("UPDATE calls SET key = ?, body = ? WHERE id = ?", (key, body, id))
+        self._ids[key] = id
+        self.totals.extra_attempts -= 1
+        self.totals.add(kind, FREE)
+
+    def add_charge(self, id: int, charge: Charge) -> None:
+        sums = ", ".join(f"{name} = {name} + ?" for name in Charge._fields)
+        self._execute(f"UPDATE calls SET {sums} WHERE id = ?", (*charge, id))
+        for (kind,) in self._execute("SELECT kind FROM calls WHERE id = ?", (id,)):
+            self.totals.pay(kind, charge)
+
+    def void(self, keys: Iterable[str]) -> None:
+        """Keep what these calls cost, but forget their results, so that they are made again."""
+        for key in self._ids.keys() & keys:
+            self._execute("UPDATE calls SET key = NULL WHERE id = ?", (self._ids[key],))
+        self.totals, self._ids = _calls(self._db)
+
+    def put(self, **facts: Json) -> None:
+        """Store facts about the run, all or none."""
+        values = [part for name, value in facts.items() for part in (name, json.dumps(value))]
+        self._execute(f"REPLACE INTO facts VALUES {', '.join(['(?, ?)'] * len(facts))}", values)
+        self.facts.update(facts)
+
+    def put_bulk(self, name: str, value: str) -> None:
+        """Store a fact, given as JSON, that is too large to keep in `facts` as well."""
+        self._execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+        self.facts.pop(name, None)
+
+    def put_candidate(self, digest: str, texts: str) -> None:
+        self._execute("INSERT OR IGNORE INTO candidates VALUES (?, ?)", (digest, texts))
+
+    def put_rows(self, forms: Mapping[str, str]) -> None:
+        self._replace("rows", list(forms.items()))
+
+    def put_moments(self, moments: Mapping[str, RolloutPosition]) -> None:
+        """Add to the rollouts with these keys."""
+        ids = self._ids
+        self._replace("moments", [(ids[key], *at) for key, at in moments.items() if key in ids])
+
+    def reading(self, position: str) -> Json:
+        row = self._execute("SELECT value FROM readings WHERE position = ?", (position,)).fetchone()
+        return row and json.loads(row[0])
+
+    def put_reading(self, position: str, value: Json) -> None:
+        self._execute("INSERT INTO readings VALUES (?, ?)", (position, json.dumps(value)))
+
+    def forget_readings(self) -> None:
+        self._execute("DELETE FROM readings", ())
+
+    def _replace(self, table: str, records: Sequence[Sequence[object]]) -> None:
+        """Write many records in few commits."""
+        for start in range(0, len(records), _RECORDS_IN_A_STATEMENT):
+            part = records[start : start + _RECORDS_IN_A_STATEMENT]
+            places = ", ".join([f"({', '.join('?' * len(part[0]))})"] * len(part))
+            self._execute(f"REPLACE INTO {table} VALUES {places}", [v for r in part for v in r])
+
+    def _execute(self, statement: str, values: Sequence[object]) -> sqlite3.Cursor:
+        try:
+            return self._db.execute(statement, values)
+        except sqlite3.Error as error:
+            raise RunError(
+                f"The journal {self._path} cannot be used: {error}. What it holds is kept.", error
+            ) from error
+
+    def _charge_calls_lost_to_a_kill(self) -> None:
+        """Their usage died with them, so each is taken to have cost what the average call did."""
+        recorded = self.totals.calls.total() + self.totals.extra_attempts
+        if self.attempts.value - recorded > _MOST_IN_FLIGHT:
+            raise _Damage("the file `attempts` beside it is damaged, and can be deleted")
+        spent = zip(*self.totals.charges.values(), strict=True)
+        average = Charge(*(-(-sum(part) // max(recorded, 1)) for part in spent))
+        for _ in range(self.attempts.value - recorded):
+            self.commit("rollout", None, None, average)
+        self.attempts.add(max(0, recorded - self.attempts.value))
+
+
+@contextmanager
+def _readable(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except SetupError:
+        raise
+    # Damaged bytes come back as values of any type, and a full disk shows on the first write.
+    except (sqlite3.Error, _Damage, RunError, OSError, ValueError, TypeError, KeyError) as error:
+        cause = error.cause if isinstance(error, RunError) else error
+        raise SetupError(
+            f"The journal {path} cannot be read: {cause}. It was left as it is."
+        ) from error
+
+
+class _Damage(Exception):
+    """Says what is wrong with a journal that SQLite can open."""
+
+
+def _check(db: sqlite3.Connection) -> None:
+    """Find damage now: met halfway through a replay, it would cost the stored result."""
+    (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise _Damage(f"it is damaged ({verdict.splitlines()[-1]})")
+    for (text,) in db.execute(
+        "SELECT body FROM calls WHERE key IS NOT NULL UNION ALL SELECT value FROM readings"
+    ):
+        json.loads(text)
+
+
+def _is_started(db: sqlite3.Connection, path: Path | str) -> bool:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT:
+        raise SetupError(f"The journal {path} has format {version}. Upgrade textopt to open it.")
+    return bool(version)
+
+
+def _facts(db: sqlite3.Connection) -> dict[str, Json]:
+    return _pairs(db, "facts")
+
+
+def _pairs(db: sqlite3.Connection, table: str) -> dict[str, Json]:
+    return {name: json.loads(value) for name, value in db.execute(f"SELECT * FROM {table}")}
+
+
+def _calls(db: sqlite3.Connection) -> tuple[Totals, dict[str, int]]:
+    totals, ids = Totals(), {}
+    for id, kind, key, *charge in db.execute(f"SELECT id, kind, key, {_CHARGE} FROM calls"):
+        totals.add(kind, Charge(*charge), extra=key is None)
+        if key is not None:
+            ids[key] = id
+    return totals, ids
+
+
+def outcome_from(row: Row, body: Json) -> Outcome:
+    return Outcome(
+        row,
+        body["status"],
+        body.get("score"),
+        body.get("output"),
+        body.get("feedback"),
+        body.get("objectives", {}),
+        tuple([Step(*step[:3], calls=tuple(step[3:])) for step in body.get("steps", ())]),  # type: ignore[misc]
+        body.get("cut", False),
+    )

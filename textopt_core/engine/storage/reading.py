@@ -1,0 +1,157 @@
+"""Reads a stored run, which may still be in progress."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from textopt_core.engine.storage.charges import Totals
+from textopt_core.engine.storage.folder import JOURNAL
+from textopt_core.engine.storage.journal import (
+    RolloutPosition,
+    _calls,
+    _check,
+    _facts,
+    _is_started,
+    _pairs,
+    _readable,
+)
+from textopt_core.engine.storage.recording import recorded_proposals
+from textopt_core.errors import SetupError
+from textopt_core.protocols.result import CandidateRecord, Result
+from textopt_core.run.optimize import stored_result
+from textopt_core.utils.json_values import Json, digest
+
+
+class StoredRollout(NamedTuple):
+    """`candidate` is a digest. `moment` is None for a lost call, and for the last before a kill."""
+
+    candidate: str
+    split: str
+    row_id: str
+    repeat: int
+    body: Json
+    moment: RolloutPosition | None
+
+
+class JournalContents(NamedTuple):
+    """What a journal holds: texts by digest, rows by id, and rollouts in the order paid."""
+
+    facts: dict[str, Json]
+    candidates: dict[str, Json]
+    rows: dict[str, Json]
+    rollouts: list[StoredRollout]
+
+
+def read_facts(folder: Path | None) -> dict[str, Json]:
+    """The facts of a stored run, which may be going on. Empty if there is none."""
+    with _reading(folder) as db:
+        return _facts(db) if db else {}
+
+
+def read_texts(folder: Path) -> dict[str, Json]:
+    """The texts of each candidate, by digest."""
+    with _reading(folder) as db:
+        return _pairs(db, "candidates") if db else {}
+
+
+def read_totals(folder: Path) -> Totals:
+    with _reading(folder) as db:
+        return _calls(db)[0] if db else Totals()
+
+
+def read_history(folder: Path) -> JournalContents:
+    with _reading(folder) as db:
+        if db is None:
+            return JournalContents({}, {}, {}, [])
+        db.execute("BEGIN")  # one view of a run that may be going on
+        _check(db)
+        rollouts = []
+        for key, body, *at in db.execute(
+            f"SELECT key, body, {', '.join(RolloutPosition._fields)} FROM calls LEFT JOIN moments "
+            "ON call = id WHERE key IS NOT NULL AND kind != 'reflection' ORDER BY id"
+        ):
+            candidate, split, row_id, repeat = key.split()
+            moment = None if at[0] is None else RolloutPosition(*at)
+            rollouts.append(
+                StoredRollout(candidate, split, row_id, int(repeat), json.loads(body), moment)
+            )
+        return JournalContents(_facts(db), _pairs(db, "candidates"), _pairs(db, "rows"), rollouts)
+
+
+@contextmanager
+def _reading(folder: Path | None) -> Iterator[sqlite3.Connection | None]:
+    if folder is None or not (path := folder / JOURNAL).is_file():
+        yield None
+        return
+    with _readable(path), _writable(path) as usable, closing(sqlite3.connect(usable)) as db:
+        yield db if _is_started(db, path) else None
+
+
+@contextmanager
+def _writable(path: Path) -> Iterator[Path]:
+    """The journal, or a private copy of a read-only one: in WAL mode, even a reader writes files.
+
+    SQLite's `immutable=1` would skip the write-ahead log, which has a killed run's latest calls.
+    """
+    if os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        for file in (path, *path.parent.glob(f"{JOURNAL}-wal")):
+            shutil.copyfile(file, Path(folder, file.name))
+        yield Path(folder, JOURNAL)
+
+
+class StoredRun(NamedTuple):
+    """What a run's folder holds.
+
+    Attributes:
+        records: The proposals by id. An unfinished run has more than its result, and may have gaps.
+        digests: For each that was run, its name in `history`.
+    """
+
+    result: Result
+    history: JournalContents
+    records: dict[int, CandidateRecord]
+    digests: dict[int, str]
+
+
+def read_run(run_dir: str | os.PathLike[str]) -> StoredRun:
+    """A stored run, which may be going on."""
+    result = stored_result(run_dir)
+    history = read_history(Path(run_dir).expanduser())
+    if "start" not in history.facts:
+        raise SetupError(f"The run in {run_dir} has not started.")
+    records = _records(result, history)
+    return StoredRun(result, history, records, _digests(records.values(), history))
+
+
+def _records(result: Result, history: JournalContents) -> dict[int, CandidateRecord]:
+    records = dict(enumerate(result.candidates))
+    if result.stop_reason != "unfinished":
+        return records
+    later = {record.id: record for record in recorded_proposals(history)}
+    if any(later[id].texts != records[id].texts for id in later.keys() & records.keys()):
+        return records  # a resumed search has branched off, and has stored no result of its own yet
+    validated = {id: record for id, record in records.items() if record.status == "validated"}
+    later = {id: r for id, r in later.items() if r.reason or id not in validated}
+    return dict(sorted((records | later).items()))
+
+
+def _digests(records: Iterable[CandidateRecord], history: JournalContents) -> dict[int, str]:
+    """The digest of each candidate that was run. Stored texts are redacted, so they are matched."""
+    unclaimed = defaultdict(list)
+    for name in dict.fromkeys(rollout.candidate for rollout in history.rollouts):
+        unclaimed[digest(history.candidates[name])].append(name)
+    # Of proposals with the same texts, only one was run. Redaction may make several look alike.
+    records = sorted(records, key=lambda record: record.status == "rejected")
+    return {r.id: names.pop(0) for r in records if (names := unclaimed[digest(r.texts)])}

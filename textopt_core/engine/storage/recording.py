@@ -1,0 +1,119 @@
+"""Adds to the journal what its calls do not say, so that a run's events can be told again."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from textopt_common.datasets import source_of
+from textopt_core.engine.storage.candidates import TextStore, record_from
+from textopt_core.engine.storage.journal import Journal, RolloutPosition, rollout_key
+from textopt_core.engine.storage.reading import JournalContents
+from textopt_core.engine.storage.redaction import Redactor
+from textopt_core.errors import RunError
+from textopt_core.protocols.events import (
+    CandidateRejected,
+    CandidateValidated,
+    Event,
+    RolloutFinished,
+    RunStarted,
+)
+from textopt_core.protocols.records import Row
+from textopt_core.protocols.result import CandidateRecord
+from textopt_core.protocols.rows import RowReader, Source
+from textopt_core.utils.json_values import Json, JsonConverter, digest
+
+_MAX_ROW_CHARACTERS = 200_000
+_MOMENTS_IN_A_COMMIT = 128
+_PROPOSAL = "proposal "
+
+
+class StoredRow(NamedTuple):
+    """A row as it is stored and shown: plain data with no credentials."""
+
+    input: Json
+    expected: Json
+    source: Source | None
+
+    @classmethod
+    def of(cls, row: Row, reader: RowReader, redactor: Redactor) -> StoredRow:
+        if isinstance(datum := row.datum, StoredRow):
+            return datum
+        plain = JsonConverter(_MAX_ROW_CHARACTERS)
+        form = plain(reader.input(datum)), plain(reader.expected(datum)), source_of(datum)
+        return cls.from_json(redactor.clean_json(form))
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        input, expected, source = data
+        return cls(input, expected, source and Source(*source))
+
+
+def recorded_proposals(history: JournalContents) -> list[CandidateRecord]:
+    """The proposals that were run or judged. On other terms, a search numbered them otherwise."""
+    terms = digest(history.facts.get("terms"))
+    stored = (value for name, value in history.facts.items() if name.startswith(_PROPOSAL))
+    return [record_from(form, history.candidates) for made_on, form in stored if made_on == terms]
+
+
+class Recorder:
+    """Stores the held-out rows at the start, and training rows and proposals as they come up."""
+
+    def __init__(self, journal: Journal, texts: TextStore, redactor: Redactor) -> None:
+        self._journal, self._texts, self._redactor = journal, texts, redactor
+        self._reader, self._terms = RowReader(), ""
+        self._seen: set[str] = set()
+        self._moments: dict[str, RolloutPosition] = {}
+        self._proposals: set[int] = set()
+
+    def on_event(self, event: Event) -> None:
+        with suppress(RunError):  # the next paid call ends a run whose journal cannot be written
+            if isinstance(event, RolloutFinished):
+                self._note(event)
+                if len(self._moments) < _MOMENTS_IN_A_COMMIT:
+                    return
+            elif isinstance(event, RunStarted):
+                self._start(event)
+            elif isinstance(event, CandidateRejected | CandidateValidated):
+                self._store_proposal(event.record)
+            self._journal.put_moments(self._moments)
+            self._moments.clear()
+
+    def _start(self, event: RunStarted) -> None:
+        self._reader, self._terms = event.reader, digest(self._journal.facts["terms"])
+        self._store([*event.splits["validation"], *event.splits["test"]])
+        self._journal.put(
+            start={
+                "splits": {name: [row.id for row in rows] for name, rows in event.splits.items()},
+                "expected": event.reader.field,
+                "budget": vars(event.budget),
+            }
+        )
+
+    def _note(self, event: RolloutFinished) -> None:
+        candidate, row, spend = event.candidate, event.outcome.row, event.spend
+        if row.id not in self._seen:
+            self._store([row])
+        if candidate.id not in self._proposals:
+            lineage = candidate.parents, candidate.source, candidate.iteration
+            self._store_proposal(CandidateRecord(candidate.id, dict(candidate.texts), *lineage))
+        self._moments[rollout_key(self._texts.digest(candidate.texts), row, event.repeat)] = (
+            RolloutPosition(
+                event.iteration, event.phase, spend.metric_calls, spend.cost_usd, spend.seconds
+            )
+        )
+
+    def _store_proposal(self, record: CandidateRecord) -> None:
+        """The stored result is renewed only for a new leader, so a kill would lose these."""
+        self._proposals.add(record.id)
+        stored = f'["{self._terms}", {self._texts.record_json(record)}]'
+        self._journal.put_bulk(f"{_PROPOSAL}{record.id}", stored)
+
+    def _store(self, rows: Iterable[Row]) -> None:
+        forms = {
+            row.id: json.dumps(StoredRow.of(row, self._reader, self._redactor)) for row in rows
+        }
+        self._journal.put_rows(forms)
+        self._seen.update(forms)

@@ -1,0 +1,1 @@
+"""The user's options and rows, checked and fingerprinted."""

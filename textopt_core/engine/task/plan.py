@@ -1,0 +1,114 @@
+"""Everything that is settled, or refused, before any spend."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from textopt_core.engine.search.optimizer import Optimizer
+from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.splits import Splits
+from textopt_core.errors import SetupError
+from textopt_core.protocols.adapter import Component
+from textopt_core.protocols.usage import Model
+from textopt_core.utils.calling import name_of
+from textopt_core.utils.json_values import Json, JsonConverter, digest
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A task that has passed every check."""
+
+    task: Task
+    optimizer: Optimizer
+    components: dict[str, Component]
+    splits: Splits
+    outline: Outline
+    fingerprint: dict[str, str]
+
+
+def check_same_task(fingerprint: Mapping[str, str], stored: Mapping[str, Json]) -> None:
+    """Refuse a run folder that belongs to another task."""
+    before = stored.get("fingerprint", fingerprint)
+    if changed := [part for part, value in fingerprint.items() if before.get(part) != value]:
+        raise SetupError(
+            f"run_dir holds a run of another task. What changed: {', '.join(changed)}. "
+            "Undo that to resume it, or name a new run_dir."
+        )
+
+
+def describe(setting: Any) -> Json:
+    """A setting as plain data that is the same in every process."""
+    if inspect.isroutine(setting) or inspect.isclass(setting):
+        return name_of(setting)
+    if isinstance(setting, list | tuple):
+        return [describe(each) for each in setting]
+    if isinstance(setting, Mapping):
+        return {str(name): describe(value) for name, value in setting.items()}
+    if isinstance(setting, Model):
+        return [setting.name, describe(setting.settings)]
+    if isinstance(setting, Optimizer) or hasattr(setting, "__dataclass_fields__"):
+        names = getattr(setting, "__dataclass_fields__", None) or vars(setting)
+        public = {name: getattr(setting, name) for name in names if not name.startswith("_")}
+        if isinstance(setting, Optimizer):  # another cap is no other task
+            public |= {name: getattr(type(setting), name, None) for name in setting.caps}
+        return [type(setting).__name__, describe(public)]
+    return name_of(setting) if callable(setting) else JsonConverter()(setting)
+
+
+def system_fingerprint(task: Task) -> dict[str, str]:
+    """What, besides the texts and the row, decides the result of a rollout."""
+    parts = {
+        "the adapter's models or their settings": describe(task.adapter.models or ()),
+        "the metric (score)": task.adapter.metric_name,
+        "expected or to_input": describe(task.adapter.reader),
+        "task_version": task.task_version,
+    }
+    return {name: digest(part) for name, part in parts.items()}
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The shape of a task, known before any spend.
+
+    Attributes:
+        training_rows: How many there are, after any automatic split.
+        validation_rows: The same, and so the rollouts that one sweep takes.
+        instructions: The components that may be rewritten.
+        demo_components: The components that may be filled with examples.
+        can_reflect: There is a reflection model, or an adapter that proposes texts itself.
+    """
+
+    training_rows: int
+    validation_rows: int
+    instructions: tuple[str, ...]
+    demo_components: tuple[str, ...]
+    can_reflect: bool
+
+    def require_reflection(self, optimizer: object) -> None:
+        """Refuse a task on which `optimizer`, which rewrites instructions, could do nothing."""
+        name = type(optimizer).__name__
+        if not self.can_reflect:
+            raise SetupError(f"{name} needs a reflection model: pass reflect=.")
+        if not self.instructions:
+            raise SetupError(f"{name} rewrites instructions, but every text is frozen or demos.")
+
+    def require_rows(self, split: Literal["training", "validation"], **sizes: int | None) -> None:
+        """Refuse any of the settings that is given and asks for more rows than the split has."""
+        rows = self.training_rows if split == "training" else self.validation_rows
+        for name, size in sizes.items():
+            if size is not None and size > rows:
+                raise SetupError(f"{name}={size} is more than the {rows} {split} rows.")
+
+    def require_demos(self, optimizer: object) -> None:
+        """Refuse a task that has no place for examples."""
+        if not self.demo_components:
+            raise SetupError(
+                f"{type(optimizer).__name__} needs a component that holds examples: add an empty "
+                "text to seed_candidate and name it in demo_components=."
+            )

@@ -1,0 +1,203 @@
+"""Turns the user's rows into the three splits of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from textopt_core.engine.task.options import Task
+from textopt_core.errors import SetupError
+from textopt_core.measurement.splitting import Grouping, consecutive, describe_missing
+from textopt_core.protocols.records import Row, Split
+from textopt_core.protocols.result import RunWarning
+from textopt_core.protocols.rows import field_or_function, identity, listed
+from textopt_core.utils.json_values import Json
+
+MAX_HELD_OUT = 200
+_LEAST_FOR_THREE, _LEAST_FOR_TWO = 20, 4
+# A sweep of the validation set should leave most of a small budget to the search.
+VALIDATIONS_IN_A_BUDGET = 6
+LEAST_HELD_OUT = 10
+
+
+@dataclass
+class Splits:
+    """The rows of a run, and what the user should know about how they were chosen.
+
+    `test_groups` numbers the group of each test row, by its id, as found among all the rows.
+    """
+
+    training: list[Row]
+    validation: list[Row]
+    test: list[Row]
+    warnings: list[RunWarning] = field(default_factory=list)
+    test_groups: dict[str, int] = field(default_factory=dict)
+
+    def by_name(self) -> dict[Split, list[Row]]:
+        return {"training": self.training, "validation": self.validation, "test": self.test}
+
+    def to_json(self) -> Json:
+        ids = {name: [row.id for row in rows] for name, rows in self.by_name().items()}
+        warnings = [vars(warning) for warning in self.warnings]
+        return ids | {"warnings": warnings, "test_groups": self.test_groups}
+
+
+def read_rows(task: Task) -> Splits:
+    """The rows as the user gave them, checked and named by content."""
+    reuse = isinstance(task.validation_set, str) and task.validation_set == "reuse_training"
+    sets: dict[Split, Any] = {
+        "validation": None if reuse else task.validation_set,
+        "test": task.test_set,
+    }
+    training = checked_rows(task, task.training_set, "training", "training_set")
+    task.adapter.reader.require_field((row.datum for row in training), "training row")
+    validation, test = (
+        [] if data is None else checked_rows(task, data, split, f"{split}_set")
+        for split, data in sets.items()
+    )
+    return Splits(training, validation, test)
+
+
+def make_splits(task: Task, given: Splits) -> Splits:
+    """Remove leaks between the given splits, and hold out rows where the user held out none."""
+    splits = Splits(given.training, given.validation, given.test)
+    splits.validation = _without(splits, "validation", given.test)
+    splits.training = _without(splits, "training", given.validation + given.test)
+    _report_near_duplicates(task, splits)
+    if task.validation_set is None:
+        _hold_out(task, splits)
+    if not splits.validation:
+        splits.validation = _as(splits.training, "validation")
+        message = "The training rows also picked the winner, so its score overstates it."
+        splits.warnings.append(RunWarning("validation_set_reuses_training", message))
+    return splits
+
+
+def restore_splits(task: Task, given: Splits, stored: Json) -> Splits:
+    """The splits that a run began with, whatever the budget and the test set are now."""
+    rows = {row.id: row for row in given.training + given.validation}
+    training, validation = (
+        [rows[id] for id in stored[name]] for name in ("training", "validation")
+    )
+    splits = Splits(
+        _as(training, "training"),
+        _as(validation, "validation"),
+        given.test or _as([rows[id] for id in stored["test"] if id in rows], "test"),
+        [RunWarning(**warning) for warning in stored["warnings"]],
+        stored.get("test_groups", {}),
+    )
+    splits.test = _without(splits, "test", training + validation)
+    if given.test and [row.id for row in splits.test] != stored["test"]:
+        splits.warnings = [each for each in splits.warnings if each.code != "near_duplicates"]
+        own = splits.validation if given.validation else []  # else they are training rows
+        searched = splits.training if given.validation else distinct(training + validation)
+        _report_near_duplicates(task, Splits(searched, own, splits.test, splits.warnings))
+    if any(row.id not in splits.test_groups for row in splits.test):
+        splits.test_groups = groups_of(
+            task, distinct(given.training + given.validation + given.test)
+        )
+    return splits
+
+
+def checked_rows(task: Task, data: Any, split: Split, name: str) -> list[Row]:
+    """The rows of the argument called `name`, checked and named by content."""
+    name_row = field_or_function(task.instance_id)
+    rows = []
+    for index, datum in enumerate(listed(data, name)):
+        try:
+            task.adapter.check_row(datum)
+            rows.append(Row(identity(datum, name_row), split, datum))
+        except Exception as error:
+            cause = error if isinstance(error, SetupError) else repr(error)
+            raise SetupError(f"{name}[{index}] cannot be used: {cause}") from error
+    if not rows:
+        raise SetupError(f"{name} is empty.")
+    if name_row and len({str(name_row(row.datum)) for row in rows}) < len(rows):
+        raise SetupError(f"instance_id gives two rows of {name} the same id.")
+    return rows
+
+
+def groups_of(task: Task, rows: list[Row]) -> dict[str, int]:
+    """The number of each row's group, by its id: by `group_by`, or else by near-duplicate text."""
+    return _numbered(rows, _grouping(task, rows), range(len(rows)))
+
+
+def distinct(rows: list[Row]) -> list[Row]:
+    """The rows without their exact repeats."""
+    return list({row.id: row for row in rows}.values())
+
+
+def _as(rows: list[Row], split: Split) -> list[Row]:
+    return [row if row.split == split else replace(row, split=split) for row in rows]
+
+
+def _without(splits: Splits, split: Split, others: list[Row]) -> list[Row]:
+    rows, taken = splits.by_name()[split], {row.id for row in others}
+    kept = [row for row in rows if row.id not in taken]
+    if rows and not kept:
+        advice = ' To allow that, pass validation_set="reuse_training".' * (split == "training")
+        raise SetupError(f"Every {split} row is also in another split.{advice}")
+    if dropped := len(rows) - len(kept):
+        message = f"{dropped} {split} row(s) were dropped: they are also in another split."
+        splits.warnings.append(RunWarning("duplicate_rows_dropped", message))
+    return kept
+
+
+def _grouping(task: Task, rows: list[Row]) -> Grouping:
+    return Grouping.of([row.datum for row in rows], task.adapter.reader, task.group_by)
+
+
+def _numbered(rows: list[Row], grouping: Grouping, wanted: Sequence[int]) -> dict[str, int]:
+    numbers = {grouping.groups[index]: index for index in wanted}
+    return {rows[index].id: numbers[grouping.groups[index]] for index in wanted}
+
+
+def _report_near_duplicates(task: Task, splits: Splits) -> None:
+    if not splits.validation and not splits.test:
+        return
+    rows = splits.training + splits.validation + splits.test
+    places = consecutive(splits.by_name().values())
+    grouping = _grouping(task, rows)
+    splits.test_groups = _numbered(rows, grouping, places[-1])
+    if leaked := len(grouping.leaks(places)):
+        message = (
+            f"{leaked} held-out row(s) have a near-duplicate, or a row of their group, in a less "
+            "held-out split, so scores may overstate what new rows will get. "
+            "textopt.check_splits lists them."
+        )
+        splits.warnings.append(RunWarning("near_duplicates", message))
+
+
+def _hold_out(task: Task, splits: Splits) -> None:
+    rows = distinct(splits.training)
+    grouping = _grouping(task, rows)
+    count = len(set(grouping.groups))
+    if count < _LEAST_FOR_TWO:
+        return
+    three_ways = not splits.test and count >= _LEAST_FOR_THREE
+    test_size = min(MAX_HELD_OUT, len(rows) // 4) if three_ways else 0
+    validation_size = min(MAX_HELD_OUT, len(rows) // 4 if three_ways else len(rows) * 2 // 5)
+    if task.max_metric_calls is not None:
+        validation_size = min(
+            validation_size, max(LEAST_HELD_OUT, task.max_metric_calls // VALIDATIONS_IN_A_BUDGET)
+        )
+    assigned = grouping.assign([test_size, validation_size], task.seed)
+    test, validation, training = ([rows[index] for index in indexes] for indexes in assigned)
+    if not validation:  # no group is small enough to hold out
+        return
+    notes = describe_missing(
+        grouping.missing_classes(
+            dict(zip(("test", "validation", "training"), assigned, strict=True))
+        )
+    )
+    if repeats := len(splits.training) - len(rows):
+        notes.insert(0, f"{repeats} exact repeat(s) were removed.")
+    splits.training, splits.validation = training, _as(validation, "validation")
+    splits.test = splits.test or _as(test, "test")
+    splits.test_groups |= _numbered(rows, grouping, assigned[0])
+    message = (
+        f"The rows were split by group into {len(training)} for training, {len(validation)} for "
+        f"validation and {len(test) or 'none'} for the test."
+    )
+    splits.warnings.append(RunWarning("split_automatically", " ".join([message, *notes])))

@@ -1,0 +1,1 @@
+"""The built-in metrics, and the wrapper through which adapters call any metric."""

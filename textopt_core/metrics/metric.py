@@ -1,0 +1,204 @@
+"""A user's metric, in the one form that adapters call."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from textopt_core.errors import SetupError
+from textopt_core.protocols.records import Score, Step, as_score
+from textopt_core.protocols.rows import RowReader
+from textopt_core.protocols.usage import METER, models_of
+from textopt_core.utils.calling import as_async, name_of
+from textopt_core.utils.options import require_at_least
+from textopt_core.utils.plugins import converter, named_converter
+from textopt_core.utils.reasoning import without_reasoning
+
+if TYPE_CHECKING:
+    pass
+
+
+_GROUP = "textopt.metrics"
+_NAMES_OF_AN_OUTPUT = {"output", "outputs", "prediction", "pred", "response", "completion"}
+
+# What a panel had when one of its judges failed, so that the retry does not pay the others again.
+_UNFINISHED: ContextVar[tuple[tuple[object, ...], list[Score]] | None] = ContextVar(
+    "textopt_unfinished_panel", default=None
+)
+
+
+class Metric:
+    """Wraps `score(datum, output)`, a scorer that an integration adapts, or a list of these.
+
+    A function with a parameter named `steps` is also given the rollout's steps. A metric object
+    may have a `score_range`, a `check_row(datum)`, and a `bind(reader)` that returns the metric to
+    use with an adapter's rows.
+    """
+
+    def __init__(self, score: Any, reader: RowReader) -> None:
+        if isinstance(score, list | tuple):
+            score = WeightedMetric(score)
+        elif convert := _converter(score):
+            score = convert(score)
+        elif isinstance(score, type):
+            score = instance_of(score)
+        if hasattr(score, "bind"):
+            score = score.bind(reader)
+        if not callable(score):
+            raise SetupError(f"score must be a function score(datum, output), not {score!r}.")
+        self.name = name_of(score)
+        self.models = models_of(score) or ()
+        self.score_range: tuple[float, float] | None = getattr(score, "score_range", None)
+        self.check_row = getattr(score, "check_row", lambda datum: None)
+        self.function = as_async(score)
+        signature = inspect.signature(score)
+        self.reads_steps: bool = getattr(score, "reads_steps", "steps" in signature.parameters)
+        if not _takes_row_and_output(signature, self.reads_steps):
+            raise SetupError(
+                f"score is called as score(datum, output), but {self.name} takes {signature}. "
+                "The datum is the whole row."
+            )
+
+    async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Any:
+        """Grade the output's answer. A model's reasoning is no part of it."""
+        more = {"steps": steps} if self.reads_steps else {}
+        return await self.function(datum, without_reasoning(output), **more)
+
+
+class WeightedMetric:
+    """The weighted mean of several metrics, each of which is also an objective.
+
+    A plain list as `score=` is this with equal weights. The metrics should share a scale. One that
+    gives None is left out of that row's mean; one that raises leaves the row unmeasured.
+
+    Args:
+        metrics: Anything that `score=` takes.
+        weights: One for each metric, or a mapping from metrics' names. The default is 1.
+    """
+
+    def __init__(
+        self, metrics: Sequence[Any], weights: Sequence[float] | Mapping[str, float] | None = None
+    ) -> None:
+        if not isinstance(metrics, Iterable):
+            raise SetupError(f"metrics must be a list, not {metrics!r}.")
+        self._metrics, self._weights = list(metrics), weights
+        self._unbound = self.bind(RowReader())
+
+    def bind(self, reader: RowReader) -> CombinedMetric:
+        """The metric for rows that `reader` reads. An adapter calls this by itself."""
+        return CombinedMetric([Metric(each, reader) for each in self._metrics], self._weights)
+
+    async def __call__(self, datum: Any, output: Any) -> Any:
+        return await self._unbound(datum, output)
+
+
+def instance_of(kind: type) -> Any:
+    """A metric that was given as its class."""
+    try:
+        return kind()
+    except TypeError as error:
+        raise SetupError(f"Pass an instance of {kind.__name__}: {error}") from error
+
+
+def _takes_row_and_output(signature: inspect.Signature, reads_steps: bool) -> bool:
+    """With the two swapped, a metric may well score 0 on every row and raise nothing."""
+    try:
+        signature.bind(None, None, **({"steps": ()} if reads_steps else {}))
+    except TypeError:
+        return False
+    return next(iter(signature.parameters)) not in _NAMES_OF_AN_OUTPUT
+
+
+def _converter(score: Any) -> Callable[..., Any] | None:
+    """Other libraries' scorers are known by their class, or by what they call their parameters."""
+    if convert := converter(_GROUP, score):
+        return convert
+    if hasattr(score, "eval_async"):
+        return named_converter(_GROUP, "autoevals")
+    names = list(inspect.signature(score).parameters) if callable(score) else []
+    if "reference_outputs" in names or names[:2] == ["run", "example"]:
+        return named_converter(_GROUP, "langsmith")
+    if set(names[:2]) == {"output", "expected"} or {"input", "output", "expected"} <= set(names):
+        return named_converter(_GROUP, "autoevals")
+    return None
+
+
+class CombinedMetric:
+    """Asks several metrics in turn. One that skips a row is left out of that row's mean."""
+
+    def __init__(
+        self, members: Sequence[Metric], weights: Sequence[float] | Mapping[str, float] | None
+    ) -> None:
+        self.members = members
+        self._weights = _checked_weights([member.name for member in members], weights)
+        self.__name__ = " + ".join(
+            member.name if weight == 1 else f"{weight:g} {member.name}"
+            for member, weight in zip(members, self._weights, strict=True)
+        )
+        self.models = tuple(model for member in members for model in member.models)
+        self.reads_steps = any(member.reads_steps for member in members)
+        ranges = [member.score_range for member in members if member.score_range]
+        if len(ranges) == len(members):
+            self.score_range = min(low for low, _ in ranges), max(high for _, high in ranges)
+
+    def check_row(self, datum: Any) -> None:
+        for member in self.members:
+            member.check_row(datum)
+
+    async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Score:
+        question = (self, METER.get(), datum, output)
+        scores: list[Score] = []
+        if (earlier := _UNFINISHED.get()) and [*map(id, earlier[0])] == [*map(id, question)]:
+            scores = earlier[1]
+        _UNFINISHED.set((question, scores))
+        for member in self.members[len(scores) :]:
+            scores.append(as_score(await member(datum, output, steps)))
+        _UNFINISHED.set(None)
+        return Score(self._mean(scores), self._feedback(scores), self._objectives(scores))
+
+    def _mean(self, scores: list[Score]) -> float | None:
+        pairs = zip(scores, self._weights, strict=True)
+        counted = [(score.value, weight) for score, weight in pairs if score.value is not None]
+        total = math.fsum(weight for _, weight in counted)
+        return math.fsum(value * weight for value, weight in counted) / total if total else None
+
+    def _feedback(self, scores: list[Score]) -> str | None:
+        is_measured = any(score.value is not None for score in scores)
+        sayers: dict[str, list[str]] = {}
+        for member, score in zip(self.members, scores, strict=True):
+            if score.feedback and (score.value is not None or not is_measured):
+                sayers.setdefault(score.feedback, []).append(member.name)
+        return "\n".join(f"{', '.join(names)}: {text}" for text, names in sayers.items()) or None
+
+    def _objectives(self, scores: list[Score]) -> dict[str, float]:
+        objectives: dict[str, float] = {}
+        names = [member.name for member in self.members]
+        for place, (name, score) in enumerate(zip(names, scores, strict=True)):
+            parts = dict(score.objectives or {})
+            if score.value is not None and list(parts.values()) != [score.value]:
+                parts = {name: float(score.value)} | parts
+            for part, value in parts.items():
+                is_taken = part in objectives or name in names[:place]
+                objectives[f"{part} {place + 1}" if is_taken else part] = value
+        return objectives
+
+
+def _checked_weights(
+    names: list[str], weights: Sequence[float] | Mapping[str, float] | None
+) -> list[float]:
+    if not names:
+        raise SetupError("The list of metrics is empty.")
+    if weights is None or isinstance(weights, Mapping):
+        if unknown := [name for name in weights or () if name not in names]:
+            raise SetupError(f"weights names {unknown[0]!r}, but the metrics are {names}.")
+        weights = [(weights or {}).get(name, 1) for name in names]
+    if len(weights) != len(names):
+        raise SetupError(f"There are {len(weights)} weights for {len(names)} metrics.")
+    for weight in weights:
+        require_at_least(0.0, weight=weight)
+    if None in weights or not 0 < sum(weights) < math.inf:
+        raise SetupError(f"weights must be finite numbers, and not all zero: {weights}.")
+    return list(weights)

@@ -1,0 +1,121 @@
+"""A result in words, and the wording that all reports share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from textopt_core.protocols.demos import holds_demos
+from textopt_core.protocols.usage import Usage
+from textopt_core.utils.formatting import fact, number
+from textopt_core.utils.passages import lost_passages
+
+if TYPE_CHECKING:
+    from textopt_core.protocols.result import CandidateRecord, Result
+
+_MAX_DIFF_LINES = 60
+_STOPS = {
+    "max_metric_calls": "the budget of rollouts was used",
+    "max_cost_usd": "the budget of dollars was used",
+    "max_seconds": "the time was up",
+    "no_new_proposals": "nothing new was proposed",
+    "no_failures": "no training row fails any more",
+    "no_signal": "every rollout got the same score",
+    "nothing_charged": "no call cost anything, so the budget of dollars would never be used",
+    "nothing_to_change": "no rollout used a text that may change",
+    "finished": "the search had nothing more to try",
+    "unfinished": "it has not: the run is still going, or was killed",
+}
+
+
+def summarize(result: Result) -> str:
+    """The verdict, the numbers behind it, the audit, the warnings and the diff."""
+    lines = [verdict(result), *(fact(name, text) for name, text in facts(result))]
+    lines += [fact("Note", warning.message) for warning in result.warnings]
+    if changes := result.diff().split("\n") if result.best_id else []:
+        lines += ["", *changes[:_MAX_DIFF_LINES]]
+        if len(changes) > _MAX_DIFF_LINES:
+            lines.append(f"... and {len(changes) - _MAX_DIFF_LINES} more lines: see result.diff()")
+    return "\n".join(lines)
+
+
+def facts(result: Result) -> Iterator[tuple[str, str]]:
+    """The named lines under the verdict."""
+    seed, best = result.candidates[0], result.candidates[result.best_id]
+    for name, text in seed.texts.items() if result.best_id else ():
+        if not holds_demos(text):
+            for passage in lost_passages(text, result.best_candidate[name]):
+                yield "Your text", f'{name!r} no longer says: "{passage}"'
+    if result.test_gain is not None:
+        scores = _change(result, number(result.test_seed_score), number(result.test_score))
+        if rejected := result.rejected_winner:
+            scores += f" for the seed and {number(rejected.test_score)} for #{rejected.id}"
+        yield "Held out", f"{scores} on {result.test_gain.rows} test rows"
+    scores = _change(result, _covered(result.seed_score, seed), _covered(result.best_score, best))
+    rows = result.fitted_rows or result.split_sizes["validation"]
+    yield "Fitted", f"{scores} on {rows} validation rows"
+    yield "Spent", _spend(result)
+    yield "Stopped", stopped(result.stop_reason)
+    if result.run_dir:
+        yield "Stored in", str(result.run_dir)
+    if result.audit:
+        yield from result.audit.facts()
+
+
+def stopped(reason: str) -> str:
+    return _STOPS.get(reason, reason.replace("_", " "))
+
+
+def verdict(result: Result) -> str:
+    """The summary's first line, which claims no more than the test rows show."""
+    gain = result.test_gain
+    if rejected := result.rejected_winner:
+        return (
+            f"The new texts are worse than the seed on held-out rows: {rejected.test_gain!r}. "
+            "The seed comes back unchanged."
+        )
+    if result.best_id == 0:
+        return "Nothing beat the seed, so it comes back unchanged."
+    if gain is None:
+        return "New texts were found. Their score is fitted: without test rows no gain is claimed."
+    if gain.significant:
+        return f"Held-out gain: {gain!r}."
+    if gain.high < 0:  # only in a run that an earlier release stored
+        return f"The new texts are worse than the seed on held-out rows: {gain!r}."
+    return f"No gain is shown on held-out rows: {gain!r} could be noise."
+
+
+def _change(result: Result, before: str, after: str) -> str:
+    return f"{before} -> {after}" if result.best_id else before
+
+
+def _covered(score: float | None, record: CandidateRecord) -> str:
+    measured = sum(each is not None for each in record.scores)
+    if measured == len(record.scores):
+        return number(score)
+    failed = f", {record.failed} failed" if record.failed else ""
+    return f"{number(score)} ({measured} measured{failed})"
+
+
+def _spend(result: Result) -> str:
+    counts = {
+        "rollouts": result.metric_calls,
+        "test rollouts": result.test_metric_calls,
+        "reflections": result.reflection_calls,
+        "extra attempts": result.extra_attempts,
+    }
+    return spent(counts, (result.usage, result.test_usage))
+
+
+def spent(counts: Mapping[str, int], usages: Iterable[Usage]) -> str:
+    parts = [
+        f"{count:,} {name.removesuffix('s') if count == 1 else name}"
+        for name, count in counts.items()
+        if count
+    ] or ["nothing"]
+    used = [usage for usage in usages if usage.model_calls]
+    if used:
+        parts.append(f"{sum(u.input_tokens + u.output_tokens for u in used):,} tokens")
+        costs = [usage.cost_usd for usage in used if usage.cost_usd is not None]
+        parts.append(f"${sum(costs):.4f}" if len(costs) == len(used) else "cost unknown")
+    return ", ".join(parts)

@@ -1,0 +1,1 @@
+"""One search from start to finish: planning, the first rollouts, the optimizer, the test and the result."""

@@ -1,0 +1,280 @@
+"""One invocation of a run, from its folder to its result."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import replace
+
+from textopt_core.engine.assembly import Engine, open_engine
+from textopt_core.engine.calls.call import Halt
+from textopt_core.engine.calls.rollouts import Trial
+from textopt_core.engine.reflection.reflections import Reflections
+from textopt_core.engine.reporting.progress import is_watched
+from textopt_core.engine.search.pool import CandidatePool
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.storage.charges import PICO, spend_fields
+from textopt_core.engine.storage.folder import named_folder
+from textopt_core.engine.storage.reading import read_facts
+from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.plan import describe
+from textopt_core.errors import RunError, SearchStopped
+from textopt_core.measurement.figures import row_scores
+from textopt_core.measurement.scale import Scale
+from textopt_core.protocols.audit import Audit
+from textopt_core.protocols.events import RunFinished, RunStarted
+from textopt_core.protocols.records import Candidate
+from textopt_core.protocols.result import Result, RunWarning
+from textopt_core.protocols.usage import models_of
+from textopt_core.report.audit import audit_texts
+from textopt_core.run.earlier_winners import keep_winner, recall_winners
+from textopt_core.run.held_out import HeldOut, read_test, run_test
+from textopt_core.run.planning import make_plan
+from textopt_core.run.startup import measure_cost, start_on_the_seed
+from textopt_core.run.warnings import diagnose
+from textopt_core.utils.json_values import Json, digest
+
+_SECONDS_BETWEEN_SNAPSHOTS = 1.0
+
+
+async def run_task(task: Task, halt: Halt) -> Result:
+    plan = make_plan(task, read_facts(named_folder(task.run_dir)))
+    with open_engine(plan, halt, is_watched()) as engine:
+        return await _Run(engine).execute()
+
+
+class _Run:
+    def __init__(self, engine: Engine) -> None:
+        plan, task = engine.plan, engine.plan.task
+        self._engine, self._plan, self._halt = engine, plan, engine.halt
+        self._folder, self._journal = engine.folder, engine.journal
+        self._reporting, self._accounts = engine.reporting, engine.accounts
+        self._dispatcher, self._rollouts = engine.dispatcher, engine.rollouts
+        scale = Scale(task.score_range or task.adapter.score_range)
+        self._pool = CandidatePool(plan, scale, self._reporting, self._snapshot)
+        reflections = Reflections(plan, self._dispatcher, self._reporting)
+        self._search = Search(plan, self._pool, scale, self._rollouts, reflections)
+        self._held_out = HeldOut()
+        self._held_out_inputs = self._held_out_digests()
+        self._stop_reason = "unfinished"
+        self._has_begun = False
+        self._saved_at = 0.0
+        self._next_snapshot: asyncio.TimerHandle | None = None
+
+    async def execute(self) -> Result:
+        try:
+            self._begin()
+            await self._search_and_test()
+        except RunError as error:
+            self._stop_reason = "error"
+            error.result = await self._finish()
+            raise
+        except BaseException as error:
+            self._stop_reason = "error" if isinstance(error, Exception) else "interrupted"
+            await self._finish()
+            raise
+        return await self._finish()
+
+    def _begin(self) -> None:
+        plan, journal, task = self._plan, self._journal, self._plan.task
+        if "splits" not in journal.facts:
+            journal.put(
+                run_id=uuid.uuid4().hex,
+                fingerprint=plan.fingerprint,
+                splits=plan.splits.to_json(),
+                result=json.loads(self._engine.texts.result_json(self._result())),
+            )
+        keep_winner(journal)
+        terms = self._terms()
+        had_its_time = task.max_seconds and journal.facts["result"]["stop_reason"] == "max_seconds"
+        if journal.facts.get("terms") != terms or had_its_time:
+            journal.forget_readings()
+            self._accounts.reset_latency_estimate(plan.optimizer.least_budget(plan.outline))
+        journal.put(terms=terms, result=journal.facts["result"] | {"stop_reason": "unfinished"})
+        self._has_begun = True
+        unpriced = sum(charge.unpriced for charge in journal.totals.charges.values())
+        if task.max_cost_usd and unpriced:
+            message = f"max_cost_usd leaves out {unpriced} earlier model call(s) of unknown price."
+            self._search.warn("unpriced_calls", message)
+
+    def _terms(self) -> Json:
+        """What a resume may change. If any of it has, the search plans afresh."""
+        task, optimizer = self._plan.task, self._plan.optimizer
+        caps = [getattr(optimizer, name) for name in optimizer.caps]
+        writing = task.max_length, task.guidance, digest(describe(models_of(task.reflect)))
+        terms = describe([task.budget, self._search.outline, *writing, *caps])
+        return self._engine.redactor.clean_json(terms)
+
+    def _held_out_digests(self) -> dict[str, list[str]]:
+        splits, origin = self._plan.splits, self._plan.task.adapter.reader.origin
+        held_out = {"validation": splits.validation, "test": splits.test}
+        return {name: [origin(row.datum) for row in rows] for name, rows in held_out.items()}
+
+    async def _start(self) -> None:
+        """Announce the run, once its splits are final."""
+        plan, task = self._plan, self._plan.task
+        self._reporting.hold()
+        try:
+            if task.max_cost_usd or task.max_seconds:
+                is_new = self._journal.facts["result"]["seed_score"] is None
+                await measure_cost(self._engine, self._search, may_resize=is_new)
+                self._journal.put(terms=self._terms(), splits=plan.splits.to_json())
+                self._held_out_inputs = self._held_out_digests()
+        finally:
+            self._reporting.release(
+                RunStarted(
+                    self._journal.facts["run_id"],
+                    type(plan.optimizer).__name__,
+                    self._pool.seed,
+                    plan.splits.by_name(),
+                    task.adapter.reader,
+                    task.budget,
+                    self._folder,
+                )
+            )
+
+    async def _search_and_test(self) -> None:
+        search = self._search
+        try:
+            await self._start()
+            reason = await self._run_optimizer()
+        except SearchStopped as stop:
+            reason = stop.reason
+        finally:
+            await search.close()
+            recall_winners(self._engine, self._pool, search)
+        if self._plan.splits.test and search.marks(search.seed):
+            await self._test()
+        self._dispatcher.close(keep_losses=self._halt.cause is None)
+        cause = self._halt.cause
+        self._stop_reason = cause.reason if isinstance(cause, SearchStopped) else reason
+
+    async def _test(self) -> None:
+        splits, pool, rollouts = self._plan.splits, self._pool, self._rollouts
+        warnings = []
+        if self._halt.cause is None or self._accounts.replaying:
+            warnings = await run_test(splits, pool, rollouts, self._search.iteration)
+        elif len(rollouts.stored(pool.leader, splits.test)) < len(splits.test):
+            return  # otherwise an earlier invocation tested this leader, and that test stands
+        self._held_out = read_test(splits, pool, self._search.scale, rollouts)
+        self._held_out.warnings[:0] = warnings
+
+    async def _run_optimizer(self) -> str:
+        search, optimizer = self._search, self._plan.optimizer
+        await start_on_the_seed(self._engine, search)
+        is_reached = search.instructions or search.demo_components
+        # Under a cap on time, the seed's validation sets the pace that the search plans with.
+        if optimizer.waits_for_seed or self._plan.task.max_seconds or not is_reached:
+            await search.validate(search.seed)
+        if not (search.instructions or search.demo_components):
+            return "nothing_to_change"
+        try:
+            reason = await optimizer.search(search) or search.stop_reason
+        except SearchStopped as stop:
+            reason = stop.reason
+        with suppress(SearchStopped):
+            await self._validate_one_at_least()
+        return reason
+
+    async def _validate_one_at_least(self) -> None:
+        """If a cap cut the search off before it validated anything, try its latest candidate."""
+        pool = self._pool
+        await self._dispatcher.drain()
+        await self._search.validate(pool.seed)
+        waiting = [record for record in pool.records if record.status == "proposed"]
+        if len(pool.row_scores) == 1 and waiting and (latest := pool.find(waiting[-1].texts)):
+            await self._search.validate(latest)
+            pool.lead_if_better(latest)
+
+    async def _finish(self) -> Result:
+        await self._dispatcher.drain()
+        self._engine.settle()
+        result = self._save(replace(self._result(), audit=self._audit()))
+        self._reporting.send(RunFinished(result))
+        late = await self._close_adapter()
+        late += await self._reporting.close(self._plan.task.reporter_timeout)
+        return self._save(replace(result, warnings=result.warnings + late)) if late else result
+
+    async def _close_adapter(self) -> list[RunWarning]:
+        try:
+            await self._plan.task.adapter.aclose()
+        except Exception as error:  # the result has been paid for
+            message = f"The adapter's aclose raised {self._engine.redactor.error(error)}"
+            return [RunWarning("adapter_not_closed", message)]
+        return []
+
+    def _audit(self) -> Audit | None:
+        seed, winner, splits = self._pool.seed, self._pool.leader, self._plan.splits
+        if winner is seed:
+            return None
+        data = [row.datum for row in splits.training + splits.validation]
+        found = audit_texts(winner.texts, seed.texts, data, self._plan.task.adapter.reader)
+        with suppress(RunError):
+            before, after = self._cost_a_call(seed), self._cost_a_call(winner)
+            if before is not None and after is not None:
+                return replace(found, added_cost_usd=after - before)
+        return found
+
+    def _cost_a_call(self, candidate: Candidate) -> float | None:
+        """What its validation rollouts cost on average, if all were priced."""
+        keys = (self._rollouts.key(Trial(candidate, row)) for row in self._plan.splits.validation)
+        charges = [
+            call[1] for call in map(self._journal.find, keys) if call and call[1].model_calls
+        ]
+        if not charges or any(charge.unpriced for charge in charges):
+            return None
+        return sum(charge.picodollars for charge in charges) / len(charges) / PICO
+
+    def _snapshot(self) -> None:
+        """Keep a result that can be read if the run is killed: now, or within a second."""
+        if not self._folder or self._accounts.replaying or self._next_snapshot:
+            return
+        if (wait := self._saved_at + _SECONDS_BETWEEN_SNAPSHOTS - time.monotonic()) > 0:
+            loop = asyncio.get_running_loop()
+            self._next_snapshot = loop.call_later(wait, lambda: self._save(self._result()))
+        else:
+            self._save(self._result())
+
+    def _save(self, result: Result) -> Result:
+        if self._next_snapshot:
+            self._next_snapshot.cancel()
+            self._next_snapshot = None
+        if self._folder and self._has_begun:  # or an empty result would replace a stored one
+            with suppress(RunError):  # the caller still gets the result, and a resume rebuilds it
+                self._journal.put_bulk("result", self._engine.texts.result_json(result))
+        self._saved_at = time.monotonic()
+        return result
+
+    def _result(self) -> Result:
+        pool, splits, held_out = self._pool, self._plan.splits, self._held_out
+        diagnosis = () if self._stop_reason == "unfinished" else diagnose(self._search, pool)
+        warnings = [*splits.warnings, *diagnosis, *self._search.warnings]
+        fitted = pool.figures_with_seed(pool.leader)
+        marks = pool.row_scores.get(pool.leader.id, ())
+        return Result(
+            best_candidate=dict(pool.leader.texts),
+            best_id=pool.leader.id,
+            best_score=fitted.scores[1],
+            seed_score=fitted.scores[0],
+            fitted_rows=len(fitted.counted[0]),
+            test_score=held_out.score,
+            test_seed_score=held_out.seed_score,
+            test_gain=held_out.gain,
+            rejected_winner=held_out.rejected,
+            stop_reason=self._stop_reason,
+            warnings=warnings + held_out.warnings,
+            candidates=list(pool.records),
+            split_sizes={name: len(rows) for name, rows in splits.by_name().items()},
+            optimizer=type(self._plan.optimizer).__name__,
+            details=json.loads(json.dumps(self._search.details)),
+            held_out_inputs=self._held_out_inputs,
+            row_scores={
+                "validation": row_scores(splits.validation, marks, self._search.scale),
+                "test": held_out.row_scores,
+            },
+            run_dir=self._folder,
+            **spend_fields(self._journal.totals),
+        )

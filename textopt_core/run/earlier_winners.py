@@ -1,0 +1,42 @@
+"""The winners of earlier invocations, which a resume that branches off would not come to."""
+
+from __future__ import annotations
+
+from textopt_core.engine.assembly import Engine
+from textopt_core.engine.search.pool import CandidatePool
+from textopt_core.engine.search.search import Search
+from textopt_core.engine.storage.journal import Journal, rollout_key
+from textopt_core.utils.json_values import digest
+
+
+def keep_winner(journal: Journal) -> None:
+    """Note the stored winner: any resume may branch off, as under a newer release.
+
+    All are kept, since a branch that was killed has stored a leader that may be a worse one.
+    """
+    result, winners = journal.facts["result"], journal.facts.get("earlier_winners", [])
+    if result["best_id"] and result["best_candidate"] not in winners:
+        journal.put(earlier_winners=[*winners, result["best_candidate"]])
+
+
+def recall_winners(engine: Engine, pool: CandidatePool, search: Search) -> None:
+    """Enter the earlier winners that this search has not come to, with their stored sweeps."""
+    if not search.marks(pool.seed):
+        return
+    seed, clean, unmask = pool.seed.texts, engine.redactor.clean, engine.redactor.unmask
+    for stored in engine.journal.facts.get("earlier_winners", ()):
+        # An earlier release stored no marker by which a credential could be put back.
+        texts = {
+            name: own if clean(own) == stored[name] else unmask(stored[name])
+            for name, own in seed.items()
+        }
+        winner, name = pool.find(texts), digest(texts)
+        keys = (rollout_key(name, row, 0) for row in search.validation)
+        if (winner and search.marks(winner)) or not all(map(engine.journal.find, keys)):
+            continue
+        if winner := winner or search.derive([pool.seed], texts, "earlier_run"):
+            outcomes = engine.rollouts.stored(winner, search.validation)
+            if len(outcomes) == len(search.validation):
+                search.scale.observe(outcomes)
+                pool.add_validation(winner, outcomes)
+                pool.lead_if_better(winner)

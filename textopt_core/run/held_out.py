@@ -1,0 +1,75 @@
+"""Scores the winner and the seed on the test rows, after selection is over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from textopt_core.engine.calls.rollouts import Rollouts, Trial
+from textopt_core.engine.search.pool import CandidatePool
+from textopt_core.engine.task.splits import Splits
+from textopt_core.errors import SearchStopped
+from textopt_core.measurement.figures import Figures, coverage, row_scores
+from textopt_core.measurement.scale import Scale
+from textopt_core.protocols.events import CandidateTested
+from textopt_core.protocols.records import Outcome
+from textopt_core.protocols.result import Gain, RejectedWinner, RunWarning
+
+
+@dataclass
+class HeldOut:
+    score: float | None = None
+    seed_score: float | None = None
+    gain: Gain | None = None
+    rejected: RejectedWinner | None = None
+    row_scores: dict[str, float] = field(default_factory=dict)
+    warnings: list[RunWarning] = field(default_factory=list)
+
+
+async def run_test(
+    splits: Splits, pool: CandidatePool, rollouts: Rollouts, iteration: int
+) -> list[RunWarning]:
+    """Run the seed and the leader on the test rows. It warns if that was cut short."""
+    rows, contenders = splits.test, list(dict.fromkeys((pool.seed, pool.leader)))
+    trials = [Trial(candidate, row) for candidate in contenders for row in rows]
+    if rollouts.task.max_cost_usd:  # if the dollars run out, what was paid for is whole pairs
+        shuffled = sorted(rows, key=lambda row: row.id)  # an id is a digest
+        trials = [Trial(candidate, row) for row in shuffled for candidate in contenders]
+    warnings = []
+    try:
+        await rollouts.run(trials, "test", iteration)
+    except SearchStopped as stop:
+        message = f"The test was cut short ({stop.reason}). Resume the run to finish it."
+        warnings.append(RunWarning("test_incomplete", message))
+    rollouts.dispatcher.require_success("test")
+    rollouts.dispatcher.close(keep_losses=not warnings)
+    return warnings
+
+
+def read_test(splits: Splits, pool: CandidatePool, scale: Scale, rollouts: Rollouts) -> HeldOut:
+    """The figures of the stored test. If it shows the leader to be worse, the seed leads again."""
+    winner, contenders = pool.leader, list(dict.fromkeys((pool.seed, pool.leader)))
+    sweeps = _on_shared_rows([rollouts.stored(each, splits.test) for each in contenders])
+    scale.observe(outcome for sweep in sweeps for outcome in sweep)
+    figures = Figures(sweeps, scale)
+    seed_score, score = figures.scores[0], figures.scores[-1]
+    gain = figures.gain(-1, splits.test_groups)
+    held_out = HeldOut(score, seed_score, gain)
+    if gain is not None and gain.high < 0:
+        held_out.rejected = RejectedWinner(winner.id, score, gain)
+        pool.reject(winner, "the test rows showed it to be worse than the seed")
+        pool.lead(pool.seed)
+    if gain is not None and pool.leader is pool.seed:
+        held_out.score, held_out.gain = seed_score, Gain(0.0, 0.0, 0.0, gain.rows)
+    best = sweeps[contenders.index(pool.leader)]
+    held_out.row_scores = row_scores((each.row for each in best), best, scale)
+    for candidate, outcomes, own in zip(contenders, sweeps, figures.scores, strict=True):
+        held_out.warnings += coverage(outcomes, "winner" if candidate.id else "seed", "test")
+        if outcomes:
+            record, is_winner = pool.records[candidate.id], candidate is pool.leader
+            rollouts.reporting.send(CandidateTested(record, outcomes, is_winner, own))
+    return held_out
+
+
+def _on_shared_rows(sweeps: list[list[Outcome]]) -> list[list[Outcome]]:
+    shared = set.intersection(*({outcome.row.id for outcome in sweep} for sweep in sweeps))
+    return [[outcome for outcome in sweep if outcome.row.id in shared] for sweep in sweeps]

@@ -1,0 +1,63 @@
+"""Formats numbers, quotations and diffs for the summaries that results print."""
+
+from __future__ import annotations
+
+import html
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    pass
+
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Printable(ABC):
+    """Shows as the same short text in a terminal and in a notebook."""
+
+    @abstractmethod
+    def _lines(self) -> Iterable[str]: ...
+
+    def __repr__(self) -> str:
+        return printable("\n".join(self._lines()))
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+
+
+def fact(name: str, text: object) -> str:
+    """One line under a report's headline."""
+    return f"  {name:10} {text}"
+
+
+def number(score: float | None) -> str:
+    if score is None:
+        return "unmeasured"
+    return f"{score:.3g}" if 0 < abs(score) < 0.01 else f"{score:.3f}"
+
+
+def quoted(texts: Sequence[str], most: int = 3) -> str:
+    """The first few of the user's texts, each short and on one line."""
+    short = [" ".join(text.split()) for text in texts[:most]]
+    shown = ", ".join(f'"{text if len(text) <= 70 else text[:67] + "..."}"' for text in short)
+    return shown + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def diff(before: Mapping[str, str], after: Mapping[str, str]) -> str:
+    """A unified diff of each component that changed."""
+    from difflib import unified_diff
+
+    lines = []
+    for name, text in after.items():
+        if text != before[name]:
+            changes = unified_diff(before[name].splitlines(), text.splitlines(), lineterm="", n=1)
+            lines += [f"[{name}]", *("..." if c[:2] == "@@" else c for c in list(changes)[3:])]
+    return "\n".join(lines)
