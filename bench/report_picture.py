@@ -5,11 +5,10 @@ python -m bench.report_picture FOLDER
 
 import sys
 
-from textopt_cli.report import write_report
-
 import textopt_core as textopt
 from bench.reference.proposer import revise
 from bench.reference.tickets import POLICY, TASKS, TEST, TRAINING, VALIDATION, Rule
+from textopt_cli.report import write_report
 
 TASK = TASKS["clean"]
 PRICES = {"task": textopt.Price(0.25, 2), "reflection": textopt.Price(1.25, 10)}

@@ -15,10 +15,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from textopt_cli.report import write_report
-
 import textopt_core as textopt
 from tests.browser import chromium
+from textopt_cli.report import write_report
 
 _letters = random.Random(0)
 WORDS = ["".join(_letters.choices(string.ascii_lowercase, k=2 + n % 8)) for n in range(5000)]

@@ -30,18 +30,15 @@ os.environ.update(
 )
 pytest.register_assert_rewrite("textopt_core.testing.conformance")
 
-from textopt_core.engine.calls import dispatcher  # noqa: E402
-from textopt_core.testing import (
-    ChatServer,  # noqa: E402
-    KeywordTask,  # noqa: E402
-)
+from textopt_core.engine.calls import retries  # noqa: E402
+from textopt_core.testing import ChatServer, KeywordTask  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
 def isolated(request, tmp_path_factory, monkeypatch):
     """A fresh working folder, short back-offs, and no connection that leaves the machine."""
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
-    monkeypatch.setattr(dispatcher, "FIRST_BACK_OFF", 0.001)
+    monkeypatch.setattr(retries, "FIRST_BACK_OFF", 0.001)
     if request.node.get_closest_marker("real_model"):
         return
     resolve = socket.getaddrinfo

@@ -7,7 +7,7 @@ from unittest import mock
 import textopt_core as textopt
 from bench.clock import SimulatedLoop
 from textopt_core.engine.calls import scheduling as throttle
-from textopt_core.engine.money import budget as accounts
+from textopt_core.engine.money import budget
 
 
 def optimize_in_virtual_time(**options):
@@ -15,7 +15,7 @@ def optimize_in_virtual_time(**options):
     loop = SimulatedLoop()
     clock = SimpleNamespace(monotonic=loop.time)
     with (
-        mock.patch.object(accounts, "time", clock),
+        mock.patch.object(budget, "time", clock),
         mock.patch.object(throttle, "time", clock),
         asyncio.Runner(loop_factory=lambda: loop) as runner,
     ):

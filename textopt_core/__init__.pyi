@@ -77,7 +77,6 @@ from .protocols.result import (
     CandidateRecord as CandidateRecord,
     Gain as Gain,
     RejectedWinner as RejectedWinner,
-    Result as Result,
     RunWarning as RunWarning,
 )
 from .protocols.text_model import ReflectionRequest as ReflectionRequest, Reply as Reply
@@ -89,5 +88,6 @@ from .protocols.usage import (
     record_usage as record_usage,
 )
 from .report.audit import audit as audit
-from .run.optimize import aoptimize as aoptimize, load_run as load_run, optimize as optimize
+from .run.optimize import aoptimize as aoptimize, optimize as optimize
+from .run.result import Result as Result, load_run as load_run
 from .utils.templates import fill as fill

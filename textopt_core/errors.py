@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from textopt_core.protocols.result import Result
+from typing import Any
 
 
 class TextoptError(Exception):
@@ -32,10 +29,11 @@ class RunError(TextoptError):
 
     Attributes:
         cause: The exception that ended the run, if there was one.
-        result: The run so far, with the best candidate that was validated.
+        result: What the call would have returned, as far as it got. For a search, this is a
+            `Result` with the best candidate that was validated.
     """
 
-    result: Result
+    result: Any
 
     def __init__(self, message: str, cause: BaseException | None = None) -> None:
         super().__init__(message)
@@ -43,7 +41,7 @@ class RunError(TextoptError):
 
 
 class SearchStopped(Exception):
-    """Unwinds an optimizer that may make no more calls."""
+    """Ends an optimizer's `search` when a cap is reached or the run is interrupted."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)

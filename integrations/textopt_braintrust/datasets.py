@@ -8,8 +8,7 @@ from textopt_braintrust.client import SERVICE, new_client
 from textopt_common.datasets import DatasetRow, as_fields
 from textopt_common.tracking.tracker import require_names
 from textopt_core import SetupError
-from textopt_core.protocols.rows import Source
-from textopt_core.utils.json_values import Json
+from textopt_core.integration import Json, Source
 
 if TYPE_CHECKING:
     from braintrust.api import BraintrustClient

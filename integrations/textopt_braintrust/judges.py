@@ -13,8 +13,7 @@ from typing import Any
 
 from textopt_common.models import use_packaged_model_data
 from textopt_core import Model, SetupError, record_usage
-from textopt_core.utils.calling import as_async
-from textopt_core.utils.json_values import JsonConverter, digest
+from textopt_core.integration import JsonConverter, as_async, digest
 
 LOOP: ContextVar[asyncio.AbstractEventLoop] = ContextVar("textopt_judge_loop")
 _MODERATION = "moderation"

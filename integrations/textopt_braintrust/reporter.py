@@ -12,8 +12,7 @@ from textopt_braintrust.datasets import bare_input
 from textopt_common.tracking.experiments import Experiment, ExperimentRow, RemoteExperiment, Service
 from textopt_common.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
 from textopt_common.tracking.upload import Settings
-from textopt_core.protocols.events import RunStarted
-from textopt_core.utils.json_values import Json, digest
+from textopt_core.integration import Json, RunStarted, digest
 
 if TYPE_CHECKING:
     from braintrust.api import BraintrustClient

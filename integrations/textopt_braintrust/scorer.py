@@ -15,13 +15,18 @@ from typing import Any
 from textopt_braintrust.datasets import bare_input
 from textopt_braintrust.judges import LOOP, kinds_of, with_metered_judges
 from textopt_common.scorers import NamedScore, score_of, scorer_value
-from textopt_core import Model, Score, SetupError
-from textopt_core.metrics.metric import WeightedMetric, instance_of
-from textopt_core.protocols.rows import RowReader, fields_of
-from textopt_core.protocols.usage import models_of
-from textopt_core.utils.calling import as_async, name_of
-from textopt_core.utils.json_values import Json, as_text
-from textopt_core.utils.options import require_at_least
+from textopt_core import Model, Score, SetupError, WeightedMetric
+from textopt_core.integration import (
+    Json,
+    RowReader,
+    as_async,
+    as_text,
+    fields_of,
+    instance_of,
+    models_of,
+    name_of,
+    require_at_least,
+)
 
 _LIBRARIES = ("autoevals.", "braintrust.")
 _COMPARED = {"output", "expected"}

@@ -89,7 +89,7 @@ _COLORS = {"+": "green", "-": "red", "[": "cyan"}
 
 
 def _show(text: str, err: bool) -> None:
-    from textopt_core.utils.formatting import printable
+    from textopt_core.integration import printable
 
     is_terminal = (sys.stderr if err else sys.stdout).isatty()
     lines = printable(text).split("\n")

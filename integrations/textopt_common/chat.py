@@ -6,11 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from textopt_core.utils.json_values import as_text
-from textopt_core.utils.messages import (
-    conversation,
-    text_of,
-)
+from textopt_core.integration import as_text, conversation, text_of
 
 DEMOS = "demos"
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from textopt_core.errors import SetupError
-from textopt_core.protocols.rows import RowReader, Source
-from textopt_core.utils.json_values import Json, digest, to_json
+from textopt_core import SetupError
+from textopt_core.integration import Json, RowReader, Source, digest, to_json
 
 _EXPECTED = RowReader().field
 
@@ -39,14 +38,13 @@ class DatasetRow(dict[str, Any]):
         self._source, self._names = source, tuple(self)
         self._as_read = self._content()
 
+    @property
+    def source(self) -> Source | None:
+        """The example that this row was read from, or None once its fields have been edited."""
+        return self._source if self._content() == self._as_read else None
+
     def _content(self) -> str:
         return digest(to_json([self.get(name) for name in self._names]))
-
-
-def source_of(datum: Any) -> Source | None:
-    """The example that a row is. One whose fields were edited is that example no longer."""
-    is_unchanged = isinstance(datum, DatasetRow) and datum._content() == datum._as_read
-    return datum._source if is_unchanged else None
 
 
 def as_fields(value: Json, name: str) -> dict[str, Json]:

@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from textopt_core.protocols.usage import ENDPOINT_SETTING, SECRET_SETTING, Model
+from textopt_core import Model
+from textopt_core.integration import ENDPOINT_SETTING, SECRET_SETTING
 
 # The endings of the settings that say where and as whom to call.
 _CONNECTION = (

@@ -1,17 +1,15 @@
-"""What the integrations' entry points share: they take the user's object and return a copy of it."""
+"""What the entry points share that take the user's object and return an optimized copy."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any, Generic, TypeVar
 
-from textopt_core.errors import RunError, SetupError
-from textopt_core.protocols.result import Result
-from textopt_core.run.optimize import aoptimize, optimize
+from textopt_core import Result, RunError, SetupError, aoptimize, optimize
+from textopt_core.integration import check_names
 
 R = TypeVar("R", bound=Result)
 
@@ -23,18 +21,11 @@ def given_texts(given: Result | Mapping[str, str], known: Collection[str]) -> Ma
         raise SetupError(
             f'Expected a result, or texts by name like {{"system": "..."}}, not {given!r}.'
         )
-    require_names(texts, known)
+    check_names(texts, known, "text")
     for name, text in texts.items():
         if not isinstance(text, str):
             raise SetupError(f"The text for {name!r} must be a string, not {text!r}.")
     return texts
-
-
-def require_names(names: Iterable[str], known: Collection[str], noun: str = "text") -> None:
-    for name in names:
-        if name not in known:
-            listed = ", ".join(map(repr, known)) or "none"
-            raise SetupError(f"There is no {noun} named {name!r}. The {noun}s are: {listed}.")
 
 
 def split_options(
@@ -45,10 +36,7 @@ def split_options(
         raise SetupError(
             "There is no option 'adapter' here: this function makes textopt's adapter itself."
         )
-    known = [*own, *inspect.signature(optimize).parameters]
-    for name in options:
-        if name not in known and (close := get_close_matches(name, known, 1)):
-            raise SetupError(f"There is no option {name!r}. Did you mean {close[0]!r}?")
+    check_names(options, [*own, *inspect.signature(optimize).parameters])
     taken = {name: value for name, value in options.items() if name in own}
     return taken, {name: value for name, value in options.items() if name not in own}
 

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from textopt_core.protocols.records import Score, as_score
-from textopt_core.utils.json_values import Json, as_text, to_json
-
-if TYPE_CHECKING:
-    pass
+from textopt_core import Score
+from textopt_core.integration import Json, as_score, as_text, to_json
 
 
 class NamedScore(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from string import Formatter
 from typing import Any, Protocol, runtime_checkable
 
-from textopt_core.utils.templates import lost_tags
+from textopt_core.integration import lost_tags
 
 
 class Template(Protocol):

@@ -10,11 +10,8 @@ from typing import Any
 import dspy
 from dspy.adapters.utils import _get_adapter
 
-from textopt_common.optimizing import require_names
 from textopt_core import Adapter, Component, Model, Rollout, RolloutContext, SetupError, Step
-from textopt_core.utils.calling import as_async
-from textopt_core.utils.messages import refuse_answered
-from textopt_core.utils.reasoning import without_reasoning
+from textopt_core.integration import as_async, check_names, refuse_answered, without_reasoning
 from textopt_dspy import program, progress_bars
 from textopt_dspy.copying import Copier
 from textopt_dspy.metric import ProgramMetric
@@ -65,7 +62,7 @@ class DSPyAdapter(Adapter):
         if final is None:
             final = program.final_predictors(module, self.reader.labels(sample_row) or [expected])
         self._final = [final] if isinstance(final, str) else list(final)
-        require_names(self._final, self._predictors, "predictor")
+        check_names(self._final, self._predictors, "predictor")
 
         self._metric = ProgramMetric(score, self.reader)
         self._judge = Copier(score) if isinstance(score, dspy.Module) else None
@@ -83,7 +80,7 @@ class DSPyAdapter(Adapter):
         return program.apply(self._original, texts)
 
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
-        require_names(seed, self.seed_candidate)
+        check_names(seed, self.seed_candidate, "text")
         self.models = (*self._models(), *self._metric.common.models)
         known = {}
         for name in self._predictors:

@@ -12,11 +12,7 @@ from typing import Any
 import dspy
 
 from textopt_core import Score, Step
-from textopt_core.metrics.metric import Metric
-from textopt_core.protocols.records import as_score
-from textopt_core.protocols.usage import models_of
-from textopt_core.utils.calling import as_async
-from textopt_core.utils.plugins import converter
+from textopt_core.integration import Metric, as_async, as_score, converter, models_of
 from textopt_dspy.rows import AnswerReader, ExampleReader
 from textopt_dspy.watching import Watch
 

@@ -11,9 +11,7 @@ from dspy.utils import exceptions
 
 from textopt_common.models import described
 from textopt_core import Model, SetupError, TransientError, record_usage
-from textopt_core.engine.providers.failures import Fault, classify, is_filtered
-from textopt_core.engine.providers.responses import ModelReply
-from textopt_core.protocols.usage import METER
+from textopt_core.integration import METER, Fault, ModelReply, classify, is_filtered
 
 _FATAL = (
     exceptions.LMAuthError,

@@ -12,7 +12,7 @@ from dspy.teleprompt import Teleprompter
 
 from textopt_common.optimizing import OneCall, split_options
 from textopt_core import Optimizer, Result, SetupError
-from textopt_core.protocols.rows import listed
+from textopt_core.integration import listed
 from textopt_dspy.adapter import DSPyAdapter
 
 

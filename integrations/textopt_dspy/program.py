@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from textopt_common.optimizing import given_texts
 from textopt_core import Demo, Result, SetupError, format_demos, parse_demos
-from textopt_core.utils.json_values import Json, JsonConverter
+from textopt_core.integration import Json, JsonConverter
 from textopt_dspy.copying import Copier
 
 

@@ -9,8 +9,7 @@ from typing import Any
 import dspy
 
 from textopt_core import SetupError
-from textopt_core.protocols.rows import RowReader, fields_of
-from textopt_core.utils.copying import copied
+from textopt_core.integration import RowReader, copied, fields_of
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dspy.clients.call_result import response_text
 from dspy.clients.requests import build_request
 
 from textopt_core import Reply, SetupError
-from textopt_core.protocols.text_model import is_unfinished
+from textopt_core.integration import is_unfinished
 from textopt_dspy.models import describe, metered
 from textopt_dspy.watching import Watch
 

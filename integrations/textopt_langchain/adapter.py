@@ -9,13 +9,16 @@ from typing import Any, Unpack
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
-from textopt_core.adapters.scored import ScoredAdapter
-from textopt_core.errors import SetupError
-from textopt_core.protocols.adapter import Component, Rollout, RolloutContext
-from textopt_core.protocols.records import Outcome
-from textopt_core.protocols.result import RunWarning
-from textopt_core.utils.calling import name_of
-from textopt_core.utils.reasoning import without_reasoning
+from textopt_core import (
+    Component,
+    Outcome,
+    Rollout,
+    RolloutContext,
+    RunWarning,
+    ScoredAdapter,
+    SetupError,
+)
+from textopt_core.integration import name_of, without_reasoning
 from textopt_langchain.built import Built
 from textopt_langchain.evidence import Trace
 from textopt_langchain.handles import HOW_TO_USE

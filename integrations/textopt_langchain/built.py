@@ -11,10 +11,8 @@ from langchain_core.prompts import BasePromptTemplate, PromptTemplate
 from langchain_core.runnables import Runnable
 
 from textopt_common.templates import Template
-from textopt_core.errors import SetupError
-from textopt_core.protocols.adapter import Component
-from textopt_core.protocols.records import Step
-from textopt_core.utils.templates import placeholders
+from textopt_core import Component, SetupError, Step
+from textopt_core.integration import placeholders
 from textopt_langchain.dialects import OPEN_BRACE, read_template
 from textopt_langchain.evidence import exchanges
 from textopt_langchain.plan import Plan

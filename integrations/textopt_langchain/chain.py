@@ -10,11 +10,10 @@ from typing import Any, TypeVar, Unpack
 from langchain_core.runnables import Runnable
 
 from textopt_common import chat
-from textopt_common.optimizing import given_texts, require_names
+from textopt_common.optimizing import given_texts
 from textopt_common.templates import Template
-from textopt_core.errors import SetupError
-from textopt_core.protocols.adapter import Component
-from textopt_core.protocols.result import Result
+from textopt_core import Component, Result, SetupError
+from textopt_core.integration import check_names
 from textopt_langchain.handles import HOW_TO_USE
 from textopt_langchain.options import Choice, Finding, check_options
 from textopt_langchain.result import RunnableResult
@@ -45,8 +44,8 @@ class EditableChain:
         self._name(options.get("rename", {}))
         self._site_of = {name: site for site in self.sites for name in site.names.values()}
         self.texts = {n: s.texts[role] for s in self.sites for role, n in s.names.items()}
-        require_names(options.get("frozen_sections", ()), self.texts)
-        require_names(options.get("components", ()), self.texts)
+        check_names(options.get("frozen_sections", ()), self.texts, "text")
+        check_names(options.get("components", ()), self.texts, "text")
         self.chosen = {name: text for name, text in self.texts.items() if self._is_chosen(name)}
         self.components = {
             name: self._component(site, role)
@@ -107,7 +106,7 @@ class EditableChain:
     def _name(self, rename: Mapping[str, str]) -> None:
         roles = [(site, role) for site in self.sites for role in site.names]
         found = chat.numbered(site.names[role] for site, role in roles)
-        require_names(rename, found)
+        check_names(rename, found, "text")
         names = [rename.get(name, name) for name in found]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise SetupError(f"Two texts would be named {twice!r}.")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from langchain_core.prompts.string import get_template_variables
 
 from textopt_common.templates import FString, Template
-from textopt_core.utils.templates import lost_tags, placeholders
+from textopt_core.integration import lost_tags, placeholders
 
 OPEN_BRACE = "textopt_open_brace"
 """Mustache has no escape, so a literal `{` is a partial variable of this name."""

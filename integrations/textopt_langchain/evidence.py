@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
 
-from textopt_core.protocols.records import Step
+from textopt_core import Step
 from textopt_langchain.tracing import Call, TraceHandler, conversation, readable, text_of
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from langchain_core.runnables import ensure_config
 
-from textopt_core.errors import SetupError
-from textopt_core.utils.templates import fill
+from textopt_core import SetupError, fill
 
 HOW_TO_USE = """Read the text through a handle instead:
 

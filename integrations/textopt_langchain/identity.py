@@ -14,8 +14,7 @@ from langchain_core.runnables import Runnable
 from pydantic import BaseModel
 
 from textopt_common.models import described
-from textopt_core.engine.task.system_identity import code_form
-from textopt_core.utils.json_values import Json, digest
+from textopt_core.integration import Json, code_form, digest
 from textopt_langchain import functions, objects, private
 from textopt_langchain.walk import Walk
 

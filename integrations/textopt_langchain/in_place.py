@@ -11,10 +11,8 @@ from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable
 
 from textopt_common.chat import DEMOS
-from textopt_core.errors import SetupError, TextoptError
-from textopt_core.protocols.adapter import Component
-from textopt_core.protocols.records import Step
-from textopt_core.utils.reasoning import without_reasoning
+from textopt_core import Component, SetupError, Step, TextoptError
+from textopt_core.integration import without_reasoning
 from textopt_langchain.chain import EditableChain
 from textopt_langchain.evidence import Exchange, exchanges
 from textopt_langchain.handles import HOW_TO_USE

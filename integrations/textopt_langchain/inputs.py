@@ -12,8 +12,8 @@ from langchain_core.prompts import BasePromptTemplate, ChatPromptTemplate, Messa
 from langchain_core.runnables import RunnableParallel, RunnablePassthrough, RunnableSequence
 from langchain_core.runnables.base import RunnableBindingBase
 
-from textopt_core.errors import SetupError
-from textopt_core.utils.messages import refuse_answered
+from textopt_core import SetupError
+from textopt_core.integration import refuse_answered
 from textopt_langchain.private import input_keys
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.messages import BaseMessage
 
-from textopt_core.errors import SetupError
+from textopt_core import SetupError
 from textopt_langchain.objects import STATE
 from textopt_langchain.private import is_a
 from textopt_langchain.walk import Changes, Walk

@@ -12,9 +12,8 @@ from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 
 from textopt_common.models import described, secrets_in
-from textopt_core.errors import SetupError
-from textopt_core.protocols.text_model import Reply, as_reply, is_unfinished
-from textopt_core.protocols.usage import Model
+from textopt_core import Model, Reply, SetupError
+from textopt_core.integration import as_reply, is_unfinished
 from textopt_langchain.private import copy_with, identify_model, is_a
 from textopt_langchain.usage import UsageHandler
 from textopt_langchain.walk import Changes, Walk

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
-from textopt_core.errors import SetupError
+from textopt_core import SetupError
 from textopt_langchain.handles import TextHandle
 
 

@@ -9,7 +9,7 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import ensure_config
 
-from textopt_core.engine.providers.failures import Fault, classify
+from textopt_core.integration import Fault, classify
 
 
 @dataclass(eq=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from textopt_core.protocols.records import Step
+from textopt_core import Step
 from textopt_langchain.tracing import TraceHandler
 from textopt_langchain.walk import Changes, Walk
 

@@ -20,9 +20,8 @@ from langchain_core.prompts import (
 
 from textopt_common import chat
 from textopt_common.templates import Template, has_wording
-from textopt_core.errors import SetupError
-from textopt_core.protocols.demos import Demo, format_demos, parse_demos
-from textopt_core.utils.json_values import as_text
+from textopt_core import Demo, SetupError, format_demos, parse_demos
+from textopt_core.integration import as_text
 from textopt_langchain.dialects import OPEN_BRACE, Verbatim, guess_template, read_template
 from textopt_langchain.private import copy_with
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from textopt_core.protocols.result import Result
+from textopt_core import Result
 from textopt_langchain.table import Texts
 
 

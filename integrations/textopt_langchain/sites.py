@@ -11,8 +11,8 @@ from langchain_core.runnables import RunnableBinding
 from langchain_core.tools import BaseTool
 
 from textopt_common.templates import Template
-from textopt_core.errors import SetupError
-from textopt_core.utils.templates import placeholders
+from textopt_core import SetupError
+from textopt_core.integration import placeholders
 from textopt_langchain import naming
 from textopt_langchain.dialects import Verbatim, guess_template
 from textopt_langchain.handles import TextHandle

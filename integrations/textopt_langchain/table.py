@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import yaml
 
-from textopt_core.errors import SetupError
+from textopt_core import SetupError
 from textopt_langchain.handles import TextHandle
 
 _OPTIONS = "_textopt"

@@ -7,8 +7,7 @@ from uuid import UUID
 
 from langchain_core.outputs import LLMResult
 
-from textopt_core.errors import TransientError
-from textopt_core.protocols.usage import record_usage
+from textopt_core import TransientError, record_usage
 from textopt_langchain.outages import OutageHandler
 
 

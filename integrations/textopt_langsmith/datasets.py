@@ -15,9 +15,7 @@ from langsmith.utils import LangSmithConflictError, LangSmithError, LangSmithNot
 from textopt_common.datasets import DatasetRow, as_fields
 from textopt_common.tracking.upload import BATCH, status_of
 from textopt_core import SetupError, TransientError
-from textopt_core.engine.storage.recording import StoredRow
-from textopt_core.protocols.rows import Source
-from textopt_core.utils.json_values import Json, digest
+from textopt_core.integration import Json, Source, StoredRow, digest
 from textopt_langsmith.masking import Mask
 from textopt_langsmith.multipart import post_parts
 

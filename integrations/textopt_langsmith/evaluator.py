@@ -11,14 +11,10 @@ from langsmith import uuid7
 from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
 from langsmith.schemas import Example, Run
 
-from textopt_common.datasets import as_fields, source_of
+from textopt_common.datasets import as_fields
 from textopt_common.scorers import NamedScore, score_of, scorer_value
-from textopt_core import Score, SetupError
-from textopt_core.metrics.metric import WeightedMetric
-from textopt_core.protocols.rows import RowReader
-from textopt_core.protocols.usage import models_of
-from textopt_core.utils.calling import as_async, name_of
-from textopt_core.utils.json_values import as_text
+from textopt_core import Score, SetupError, WeightedMetric
+from textopt_core.integration import RowReader, as_async, as_text, models_of, name_of, source_of
 from textopt_langsmith.datasets import SERVICE
 
 

@@ -10,7 +10,7 @@ from langsmith.utils import LangSmithConflictError
 
 from textopt_common.extras import needs_extra
 from textopt_core import Result, SetupError
-from textopt_core.utils.templates import placeholders
+from textopt_core.integration import placeholders
 
 
 def push_prompt(

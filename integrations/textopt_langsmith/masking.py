@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from langsmith import Client
 
-from textopt_core.utils.json_values import Json
+from textopt_core.integration import Json
 
 # These fields of a run's or an experiment's metadata may quote a row or an output.
 _FREE_TEXT = ("feedback", "texts", "details", "warnings")

@@ -13,7 +13,7 @@ from datetime import datetime
 
 from langsmith import Client
 
-from textopt_core.utils.json_values import Json
+from textopt_core.integration import Json
 
 
 def post_parts(client: Client, path: str, parts: Iterable[tuple[str, Json]]) -> None:

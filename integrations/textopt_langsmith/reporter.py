@@ -21,9 +21,8 @@ from textopt_common.tracking.experiments import (
 )
 from textopt_common.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
 from textopt_common.tracking.upload import Settings
-from textopt_core.errors import SetupError
-from textopt_core.protocols.events import RunStarted
-from textopt_core.utils.json_values import Json, digest
+from textopt_core import SetupError
+from textopt_core.integration import Json, RunStarted, digest
 from textopt_langsmith.datasets import SERVICE, Examples
 from textopt_langsmith.masking import Mask
 from textopt_langsmith.multipart import post_parts

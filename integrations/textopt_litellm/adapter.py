@@ -8,7 +8,7 @@ from itertools import chain, takewhile
 from typing import Any
 
 from textopt_common import chat
-from textopt_common.optimizing import given_texts, require_names
+from textopt_common.optimizing import given_texts
 from textopt_common.templates import FString, MessageTemplate, has_wording
 from textopt_core import (
     Component,
@@ -19,7 +19,15 @@ from textopt_core import (
     SetupError,
     parse_demos,
 )
-from textopt_core.utils.json_values import as_text, digest, to_json
+from textopt_core.integration import (
+    as_text,
+    check_names,
+    conversation,
+    digest,
+    refuse_answered,
+    text_of,
+    to_json,
+)
 from textopt_litellm.model import LiteLLMModel
 
 _ROLES: dict[str, Any] = {
@@ -120,7 +128,7 @@ class LiteLLMAdapter(ScoredAdapter):
         known = {chat.DEMOS: Component(demos=True)} if self._place is not None else {}
         for index, name in self.instructions.items():
             known[name] = Component(self._templates[index].tags, self._templates[index].check)
-        require_names(seed, known)
+        check_names(seed, known, "text")
         return {name: known[name] for name in seed}
 
     def fixed_parts(self, seed: Mapping[str, str]) -> dict[str, Any]:
@@ -139,9 +147,9 @@ class LiteLLMAdapter(ScoredAdapter):
             raise SetupError(f"its input has no {error}. Map the row with to_input=.") from None
         values = self.reader.input(datum)
         *earlier, last = (self._conversation(i, values) for i in range(len(self._messages)))
-        chat.refuse_answered(last)
+        refuse_answered(last)
         if not any(earlier) and any("messages" in each.names for each in self._templates):
-            chat.refuse_answered(values)
+            refuse_answered(values)
 
     def demo_input(self, component: str, datum: Any) -> Any:
         values = self.reader.input(datum)
@@ -166,9 +174,7 @@ class LiteLLMAdapter(ScoredAdapter):
                 for texts in (self.seed_candidate, candidate)
             )
             return [
-                t
-                for t in turns
-                if not (chat.is_system(t) and (chat.text_of(t) or "").strip() in prompt)
+                t for t in turns if not (chat.is_system(t) and (text_of(t) or "").strip() in prompt)
             ]
         template, message = self._templates[index], self._messages[index]
         text = candidate.get(self.instructions.get(index, ""), template.text)
@@ -182,7 +188,7 @@ class LiteLLMAdapter(ScoredAdapter):
         name = template.text.strip("{} \n")
         value = values.get(name) if name in template.names else None
         is_no_history = value == [] and index < len(self._messages) - 1
-        return [] if is_no_history else chat.conversation(value) or None
+        return [] if is_no_history else conversation(value) or None
 
     def _output(self, message: Any) -> Any:
         if message.tool_calls:

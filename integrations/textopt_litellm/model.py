@@ -9,8 +9,7 @@ from typing import Any
 from textopt_common.extras import needs_extra
 from textopt_common.models import described, use_packaged_model_data
 from textopt_core import Reply, SetupError, TransientError, record_usage
-from textopt_core.protocols.text_model import is_unfinished
-from textopt_core.utils.reasoning import without_reasoning
+from textopt_core.integration import is_unfinished, without_reasoning
 
 # The engine retries. An answer from the application's `litellm.cache` would be no new sample.
 _ONE_REQUEST = {"num_retries": 0, "max_retries": 0, "cache": {"no-cache": True, "no-store": True}}

@@ -9,8 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from textopt_core import Adapter, SetupError
-from textopt_core.protocols.executor import Host, Workers
-from textopt_core.utils.options import require_at_least
+from textopt_core.integration import Host, Workers, require_at_least
 from textopt_ray import cluster
 from textopt_ray.pool import Pool
 from textopt_ray.worker import Worker, pickled

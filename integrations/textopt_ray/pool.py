@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from textopt_core import SetupError, TransientError
-from textopt_core.protocols.executor import Send
+from textopt_core.integration import Send
 from textopt_ray.worker import Worker
 
 _STARTS = 3

@@ -13,7 +13,7 @@ from ray import cloudpickle
 from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskError
 
 from textopt_core import SetupError, TransientError
-from textopt_core.protocols.executor import Host
+from textopt_core.integration import Host
 
 _CLOSING_SECONDS = 10
 

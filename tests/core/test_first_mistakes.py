@@ -15,7 +15,7 @@ from helpers import run
         ("max_cost", "Did you mean 'max_cost_usd'"),
         ("trainset", "Did you mean 'training_set'"),
         ("metric", "The adapter takes the metric"),
-        ("verbose", "lists them"),
+        ("verbose", "The options are"),
     ],
 )
 def test_an_unknown_option_points_to_the_right_one(task, start, name, advice):

@@ -6,7 +6,6 @@ import pytest
 from langchain_core.prompts import ChatPromptTemplate
 
 import textopt_core as textopt
-from textopt_core.engine import measuring
 from textopt_core.testing import keyword_models
 from textopt_langchain import LangChainAdapter
 from textopt_litellm import LiteLLMAdapter
@@ -31,7 +30,7 @@ def test_a_langchain_judge_is_charged_once_a_call(task, server, llm):
 
 
 def test_the_full_prompt_is_what_litellm_sent(task, server, monkeypatch, capsys):
-    monkeypatch.setattr(measuring, "is_watched", lambda: True)
+    monkeypatch.setattr("textopt_core.engine.reporting.progress._can_redraw", lambda: True)
     adapter = LiteLLMAdapter(
         "openai/gpt-4o-mini",
         [{"role": "system", "content": "Route it."}, {"role": "user", "content": "Q: {text}"}],

@@ -11,7 +11,6 @@ import pytest
 import textopt_core as textopt
 from helpers import codes, run
 from textopt_core import events
-from textopt_core.run import driver as engine_run
 from textopt_core.testing import KeywordTask
 
 
@@ -36,7 +35,7 @@ def test_a_notebook_shows_progress_and_the_summary():
 
 
 def test_progress_shows_each_cap_the_scores_and_the_time_left(task, monkeypatch, capsys):
-    monkeypatch.setattr(engine_run, "is_watched", lambda: True)
+    monkeypatch.setattr("textopt_core.engine.reporting.progress._can_redraw", lambda: True)
     run(task, progress=True, max_cost_usd=5, max_seconds=100)
     shown = capsys.readouterr().err
     for part in ("/400 rollouts", "$0.0", "/100 s", "(seed 0.125)", " left"):

@@ -17,7 +17,7 @@ from textopt_core.testing import KeywordTask
 SCRIPT = """
 import asyncio, os, signal, sys
 import textopt_core as textopt
-from textopt_core.engine.halt import Halt
+from textopt_core.engine.calls.call import Halt
 from textopt_core.testing import KeywordTask
 
 folder, at, signals, optimizer = sys.argv[1], int(sys.argv[2]), sys.argv[3].split(), sys.argv[4]

@@ -12,7 +12,7 @@ import pytest
 
 import textopt_core as textopt
 from helpers import codes, run
-from textopt_core.engine.calls import dispatcher
+from textopt_core.engine.calls import retries
 from textopt_core.testing import KeywordTask, ProviderError
 from virtual_time import optimize_in_virtual_time
 
@@ -135,7 +135,7 @@ def test_an_outage_in_the_seeds_validation_is_stored_for_no_row(task, tmp_path):
 
 
 def test_a_limit_for_a_minute_is_outlasted_though_it_names_no_wait(task, monkeypatch):
-    monkeypatch.setattr(dispatcher, "FIRST_BACK_OFF", 0.25)
+    monkeypatch.setattr(retries, "FIRST_BACK_OFF", 0.25)
 
     async def system(candidate, row):
         if len(task.rollouts) >= 5 and asyncio.get_running_loop().time() < 60:

@@ -225,7 +225,7 @@ def test_a_demo_that_came_with_the_module_is_not_shown_to_its_own_row(triage, se
         ({"module": dspy.Predict("question -> answer")}, "missing 'question'"),
         ({"module": dspy.Module()}, "no predictor"),
         ({"module": dspy.Predict}, "an instance of dspy.Module"),
-        ({"final": "rout"}, "no predictor named 'rout'"),
+        ({"final": "rout"}, "no predictor 'rout'"),
         ({"adapter": dspy.JSONAdapter()}, "makes textopt's adapter itself"),
         ({"score": lambda pred: 1}, "score is called as"),
         ({"reflect": dspy.Predict("a -> b")}, "Expected an LM"),

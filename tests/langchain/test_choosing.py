@@ -73,7 +73,7 @@ def test_a_frozen_section_survives(agent, options, task):
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
-        ({"components": ["sys"]}, "no text named 'sys'. The texts are: 'system', 'tool.look_up'"),
+        ({"components": ["sys"]}, "no text 'sys'. The texts are: 'system', 'tool.look_up'"),
         ({"components": "system"}, "takes a list"),
         ({"handles": ["tone"]}, "list of TextHandle"),
         ({"rename": ["system"]}, "dict of new names"),
@@ -84,7 +84,7 @@ def test_a_frozen_section_survives(agent, options, task):
         ({"to_input": None}, "graph reads only 'messages'.* has 'text'.*to_input="),
         ({"components": []}, "No text is chosen"),
         ({"tools": ["look_up"]}, "True or False"),
-        ({"rename": {"sys": "a"}}, "no text named 'sys'"),
+        ({"rename": {"sys": "a"}}, "no text 'sys'"),
         ({"rename": {"tool.look_up": "system"}}, "Two texts would be named 'system'"),
         ({"constants": ["MISSING"]}, "no code of the runnable reads"),
         ({"frozen_sections": {"system": ["Always"]}}, "does not contain 'Always'"),

@@ -126,7 +126,7 @@ def test_escapes_are_not_shown_and_bad_texts_are_refused():
     assert texts(chain) == {"system": 'Say {"a": 1} for {q}', "demos": ""}
     with pytest.raises(textopt.SetupError, match=r"lost the template variable \{q}"):
         apply(chain, {"system": "Say it"})
-    with pytest.raises(textopt.SetupError, match="no text named 'sys'"):
+    with pytest.raises(textopt.SetupError, match="no text 'sys'"):
         apply(chain, {"sys": "x"})
 
 

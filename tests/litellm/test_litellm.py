@@ -52,7 +52,7 @@ def test_demos_are_chat_turns_and_the_winner_can_be_served(optimize, task, serve
     served = adapter.messages(result, task.test_set[0])
     assert [message["role"] for message in served[:4]] == ["system", "user", "assistant", "user"]
     assert served in [request.body["messages"] for request in server.requests]
-    with pytest.raises(textopt.SetupError, match="no text named 'sytem'"):
+    with pytest.raises(textopt.SetupError, match="no text 'sytem'"):
         adapter.messages({"sytem": "New"}, task.test_set[0])
 
 

@@ -1,9 +1,9 @@
 from types import SimpleNamespace
 
 import pytest
-from textopt_cli.report import write_report
 
 import textopt_core as textopt
+from textopt_cli.report import write_report
 from textopt_core.testing import ProviderError
 
 MARKUP = '</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1">{{ 7*7 }}<!--'

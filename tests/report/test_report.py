@@ -7,15 +7,15 @@ import sys
 
 import pytest
 from hypothesis import given, settings, strategies as st
-from textopt_cli.report import write_report
-from textopt_cli.report.chart import Axis, chart
-from textopt_cli.report.diffs import diff_texts
-from textopt_cli.report.lineage import lineage
-from textopt_cli.report.matrix import Matrix
 
 import textopt_core as textopt
 from helpers import run
+from textopt_cli.report import write_report
 from textopt_core.engine.storage.reading import read_run, read_totals
+from textopt_core.report.html.chart import Axis, chart
+from textopt_core.report.html.diffs import diff_texts
+from textopt_core.report.html.lineage import lineage
+from textopt_core.report.html.matrix import Matrix
 
 KILLED = """
 import os, sys

@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 
 from textopt_core.engine.money.pricing import CHARACTERS_A_TOKEN, Pricing
 from textopt_core.engine.reflection.prompts import fenced
-from textopt_core.engine.task.plan import Plan
+from textopt_core.engine.task.plan import Plan, outline_of
 from textopt_core.errors import SetupError
 from textopt_core.protocols.adapter import Adapter, Component, Rollout, RolloutContext
 from textopt_core.protocols.records import Score
-from textopt_core.protocols.result import Result
 from textopt_core.protocols.usage import Model, models_of, record_usage
-from textopt_core.run.optimize import optimize, task_from
-from textopt_core.run.planning import make_plan
+from textopt_core.run.optimize import optimize
+from textopt_core.run.planning import OptimizeOptions, make_plan, read_options
+from textopt_core.run.result import Result
 from textopt_core.utils.formatting import Printable, fact
 from textopt_core.utils.json_values import JsonConverter, as_text
 
@@ -88,8 +88,8 @@ def estimate(
     """
     _check_tokens("rollout_tokens", rollout_tokens)
     _check_tokens("reflection_tokens", reflection_tokens)
-    plan = make_plan(task_from(options), {})
-    task, least = plan.task, plan.optimizer.least_budget(plan.outline)
+    plan = make_plan(read_options(options), {})
+    task, least = plan.task, plan.task.algorithm.least_budget(outline_of(plan))
     system = SimulatedSystem(plan, rollout_tokens)
     reflect = SimulatedReflection(plan, reflection_tokens)
     pricing = Pricing(task.prices)
@@ -134,7 +134,7 @@ def _check_tokens(name: str, tokens: Tokens | None) -> None:
 
 
 def _simulate(
-    plan: Plan,
+    plan: Plan[OptimizeOptions],
     system: SimulatedSystem,
     reflect: SimulatedReflection,
     calls: int,
@@ -150,7 +150,7 @@ def _simulate(
         validation_set="reuse_training" if is_reused else rows["validation"],
         test_set=rows["test"] or None,
         reflect=reflect if task.can_reflect else None,
-        optimizer=plan.optimizer,
+        optimizer=plan.task.algorithm,
         max_metric_calls=calls,
         max_cost_usd=dollars,
         prices=task.prices,
@@ -168,7 +168,7 @@ def _simulate(
 class SimulatedSystem(Adapter):
     """Has the real adapter's components and models. It answers at random, with no call."""
 
-    def __init__(self, plan: Plan, tokens: Tokens | None) -> None:
+    def __init__(self, plan: Plan[OptimizeOptions], tokens: Tokens | None) -> None:
         adapter = plan.task.adapter
         self.reader, self.models = adapter.reader, adapter.models
         self.score_range = plan.task.score_range or adapter.score_range or (0, 1)
@@ -196,11 +196,11 @@ class SimulatedSystem(Adapter):
 class SimulatedReflection:
     """Answers every prompt with a new text, a paragraph longer than the longest instruction."""
 
-    def __init__(self, plan: Plan, tokens: Tokens | None) -> None:
+    def __init__(self, plan: Plan[OptimizeOptions], tokens: Tokens | None) -> None:
         task = plan.task
         writer = task.adapter.propose or task.reflect
         self.models = () if writer is None else models_of(writer)
-        texts = (task.seed_candidate[name] for name in plan.outline.instructions)
+        texts = (task.seed_candidate[name] for name in outline_of(plan).instructions)
         self._longest, self._tokens, self._calls = max(texts, key=len, default=""), tokens, 0
 
     async def __call__(self, prompt: str) -> str:

@@ -24,7 +24,8 @@ from textopt_core.measurement.classes import ClassScores, as_one_answer, class_s
 from textopt_core.measurement.figures import Figures, Groups, coverage, lower_bound, row_scores
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.records import Candidate, Outcome
-from textopt_core.protocols.result import Gain, Result, RunWarning
+from textopt_core.protocols.result import Gain, RunWarning
+from textopt_core.run.result import Result
 from textopt_core.utils.formatting import fact, number
 from textopt_core.utils.json_values import to_json
 from textopt_core.utils.options import require_at_least

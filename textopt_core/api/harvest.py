@@ -13,11 +13,12 @@ from textopt_core.engine.measuring import Measured, Measuring, measure, measurin
 from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.splits import checked_rows, distinct
 from textopt_core.errors import SetupError
-from textopt_core.optimizers.demos import harvested_set, is_good_example
+from textopt_core.optimizers.demos import harvested_demo
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.demos import Demo, format_demos
 from textopt_core.protocols.records import Outcome, Row
-from textopt_core.protocols.result import Result, RunWarning
+from textopt_core.protocols.result import RunWarning
+from textopt_core.run.result import Result
 from textopt_core.utils.formatting import fact, number
 from textopt_core.utils.json_values import Json, to_json
 from textopt_core.utils.options import require_at_least
@@ -152,8 +153,10 @@ async def _harvest_few_shot_examples(
 
     async def job(measuring: Measuring) -> FewShotHarvest:
         harvest, best = await _collect(measuring, data, max_demos, min_score)
-        by_step = harvested_set(measuring.search, best, len(best), min_score)
-        blocks = {name: format_demos(demos) for name, demos in by_step.items()}
+        blocks = {}
+        for name in harvest.demo_components:
+            if demos := [demo for each in best if (demo := harvested_demo(adapter, name, each))]:
+                blocks[name] = format_demos(demos)
         return FewShotHarvest(
             **vars(harvest),
             demos=[Demo(each.input, each.output) for each in harvest.rollouts],
@@ -195,24 +198,24 @@ def _prepare(
 async def _collect(
     measuring: Measuring, rows: list[Row], most: int | None, min_score: float | None
 ) -> tuple[Harvest, list[Outcome]]:
-    search, wanted = measuring.search, len(rows) if most is None else most
+    wanted = len(rows) if most is None else most
     outcomes: list[Outcome] = []
     good: list[Outcome] = []
     asked = 0
     while len(good) < wanted and asked < len(rows):
         wave = rows[asked : asked + max(wanted - len(good), asked // 2)]
         asked += len(wave)
-        trials = [Trial(search.seed, row) for row in wave]
+        trials = [Trial(measuring.seed, row) for row in wave]
         outcomes += (await measuring.run(trials, "harvest")).values()
-        good = [o for o in outcomes if is_good_example(search, o, min_score) and _is_whole(o)]
-    best = sorted(good, key=search.scale.rank_value, reverse=True)[:wanted]
+        good = [o for o in outcomes if measuring.scale.is_good(o, min_score) and _is_whole(o)]
+    best = sorted(good, key=measuring.scale.rank_value, reverse=True)[:wanted]
     rollouts = [
         HarvestedRollout(
             to_json(measuring.task.adapter.reader.input(each.row.datum)),
             each.output,
-            search.scale.rank_value(each),
+            measuring.scale.rank_value(each),
             each.row.datum,
-            measuring.rollouts.texts_for(search.seed, each.row),
+            measuring.rollouts.texts_for(measuring.seed, each.row),
         )
         for each in best
     ]
@@ -221,7 +224,7 @@ async def _collect(
         attempted=len(outcomes),
         warnings=list(_warnings(outcomes, is_empty=wanted > 0 and not best)),
         adapter=measuring.task.adapter,
-        demo_components=search.outline.demo_components,
+        demo_components=tuple(name for name, each in measuring.components.items() if each.demos),
         **measuring.bill(),
     )
     return harvest, best

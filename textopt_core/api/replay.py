@@ -17,6 +17,7 @@ from textopt_core.protocols import events
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.result import CandidateRecord
 from textopt_core.protocols.rows import RowReader
+from textopt_core.run.result import Result
 
 
 def replay_run(run_dir: str | os.PathLike[str]) -> Iterator[events.Event]:
@@ -38,7 +39,8 @@ class _StoredReader(RowReader):
 
 class _Replay:
     def __init__(self, run: StoredRun) -> None:
-        self._result, history, self._records, self._digests = run
+        result, history, self._records, self._digests = run
+        self._result = Result(**vars(result))
         self._history, self._start = history, history.facts["start"]
         self._forms = {id: StoredRow.from_json(form) for id, form in history.rows.items()}
         self._splits = {

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from textopt_core.engine.calls.call import Halt
 from textopt_core.engine.calls.dispatcher import Dispatcher
@@ -14,10 +15,9 @@ from textopt_core.engine.calls.rollouts import Rollouts, Trial
 from textopt_core.engine.money.budget import BudgetTracker
 from textopt_core.engine.reporting.delivery import Reporting
 from textopt_core.engine.reporting.progress import Progress
-from textopt_core.engine.storage.candidates import TextStore
 from textopt_core.engine.storage.folder import claim_folder
 from textopt_core.engine.storage.journal import Journal
-from textopt_core.engine.storage.recording import Recorder
+from textopt_core.engine.storage.recording import Recorder, TextStore
 from textopt_core.engine.storage.redaction import Redactor
 from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.plan import (
@@ -26,9 +26,9 @@ from textopt_core.engine.task.plan import (
 )
 from textopt_core.engine.task.system_identity import system_identity
 from textopt_core.errors import RunError, SetupError
+from textopt_core.protocols.events import Budget
 from textopt_core.protocols.executor import Workers
 from textopt_core.protocols.records import Outcome
-from textopt_core.protocols.usage import models_of
 from textopt_core.utils.calling import THREADS, DaemonThreads
 
 _CHANGES_SHOWN = 5
@@ -57,29 +57,25 @@ class Engine:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: Plan[Task],
         folder: Path | None,
         journal: Journal,
         halt: Halt,
-        watched: bool,
+        reporters: Sequence[Any],
         workers: Workers | None,
     ) -> None:
         task = plan.task
         self.plan, self.folder, self.journal, self.halt = plan, folder, journal, halt
-        declared = task.adapter.models, models_of(task.reflect), models_of(task.adapter.propose)
-        models = [model for each in declared for model in each or ()]
+        models = [model for each in task.spenders() for model in each.models or ()]
         self.redactor = Redactor(models, task.seed_candidate)
         journal.unmask_with(self.redactor.unmask)
-        progress = [Progress()] if task.progress and watched else []
         self.texts = TextStore(journal, self.redactor)
         is_stored_search = folder and plan.splits.validation  # only such a run can be replayed
         recorder = Recorder(journal, self.texts, self.redactor) if is_stored_search else None
-        self.reporting = Reporting([*progress, *task.reporters], self.redactor, recorder)
-        self.accounts = BudgetTracker(task.budget, journal, plan.splits)
-        self.dispatcher = Dispatcher(plan, journal, self.accounts, halt, self.redactor)
-        self.remote = (
-            RemoteRollouts(workers, self.accounts, halt, self.redactor) if workers else None
-        )
+        self.reporting = Reporting(reporters, self.redactor, recorder)
+        self.budget = BudgetTracker(task.budget, journal, plan.splits)
+        self.dispatcher = Dispatcher(plan, journal, self.budget, halt, self.redactor)
+        self.remote = RemoteRollouts(workers, self.budget, halt, self.redactor) if workers else None
         self.rollouts = Rollouts(plan, self.dispatcher, self.reporting, self.texts, self.remote)
 
     def nothing_scored(self, who: str, outcomes: Mapping[Trial, Outcome]) -> RunError:
@@ -101,8 +97,10 @@ class Engine:
 
 
 @contextmanager
-def open_engine(plan: Plan, halt: Halt, watched: bool) -> Iterator[Engine]:
-    """Hold the plan's folder, journal, threads and workers. `watched`: progress can be seen."""
+def open_engine(
+    plan: Plan[Task], halt: Halt, expected: Budget, reporters: Sequence[Any] = ()
+) -> Iterator[Engine]:
+    """Hold the plan's folder, journal, threads and workers. `expected` sizes the progress bar."""
     task = plan.task
     threads = DaemonThreads()
     THREADS.set(threads)
@@ -115,12 +113,16 @@ def open_engine(plan: Plan, halt: Halt, watched: bool) -> Iterator[Engine]:
             check_same_task(plan.fingerprint, journal.facts)
             if folder:
                 check_same_system(task, journal)
+            progress = [Progress(expected)] if task.progress else []
             try:
-                yield Engine(plan, folder, journal, halt, watched, workers)
+                yield Engine(plan, folder, journal, halt, [*progress, *reporters], workers)
             except RunError as error:
                 if folder:
                     error.add_note(f"To resume, run again with run_dir={str(folder)!r}.")
                 raise
+            finally:
+                for each in progress:
+                    each.close()
     finally:
         may_hang = halt.cause or task.rollout_timeout or task.max_seconds
         threads.shutdown(wait=not may_hang)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,33 +11,24 @@ from textopt_core.engine.assembly import SMOKE_TEST_ROWS, Engine, open_engine
 from textopt_core.engine.calls.call import Halt
 from textopt_core.engine.calls.rollouts import Rollouts, Trial
 from textopt_core.engine.money.enforcement import check_dollars_can_be_counted
-from textopt_core.engine.reflection.reflections import Reflections
-from textopt_core.engine.reporting.progress import is_watched
-from textopt_core.engine.search.optimizer import Optimizer
-from textopt_core.engine.search.pool import CandidatePool
-from textopt_core.engine.search.search import Search
 from textopt_core.engine.storage.charges import Charge, spend_fields
 from textopt_core.engine.storage.journal import outcome_from
 from textopt_core.engine.task.options import Task
-from textopt_core.engine.task.plan import Outline, Plan, system_fingerprint
+from textopt_core.engine.task.plan import Plan, system_fingerprint
 from textopt_core.engine.task.splits import Splits
 from textopt_core.errors import RunError, SearchStopped, SetupError
 from textopt_core.measurement.scale import Scale
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.demos import holds_demos
-from textopt_core.protocols.events import Budget, RunFinished, RunStarted
 from textopt_core.protocols.records import Candidate, Outcome
-from textopt_core.protocols.usage import Usage
-from textopt_core.report.summary import spent, stopped
+from textopt_core.protocols.result import stopped
+from textopt_core.protocols.usage import Usage, spent
 from textopt_core.utils.formatting import Printable, fact
 from textopt_core.utils.json_values import Json
+from textopt_core.utils.options import check_names
 
-_OPTIONS = (
-    *("max_metric_calls", "max_cost_usd", "max_seconds"),
-    *("prices", "concurrency", "requests_per_minute", "tokens_per_minute", "rollout_timeout"),
-    *("demo_components", "score_range", "group_by", "instance_id"),
-    *("seed", "task_version", "same_system", "run_dir", "progress", "executor"),
-)
+_OPTIONS = [each.name for each in fields(Task) if each.name not in ("seed_candidate", "adapter")]
+_SECONDS_FOR_PROGRESS = 5.0
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -63,26 +53,18 @@ class Measured(Printable):
 M = TypeVar("M", bound=Measured)
 
 
-class _NoSearch(Optimizer):
-    async def search(self, search: Search) -> None:
-        return None
-
-
 class Measuring:
     """What a measurement works with. Once it is stopped, it gives only what was paid for.
 
     Attributes:
-        search: The scale, and the view of the task that the demo functions take.
+        seed: The first of the candidates.
         stop_reason: "finished", unless a cap, Ctrl-C or an error has cut it short.
     """
 
     def __init__(self, engine: Engine) -> None:
-        plan, reporting = engine.plan, engine.reporting
-        self.task, self.rollouts = plan.task, engine.rollouts
+        self.task, self.components = engine.plan.task, engine.plan.components
+        self.rollouts, self.seed = engine.rollouts, Candidate(0, self.task.seed_candidate)
         self.scale = Scale(self.task.score_range or self.task.adapter.score_range)
-        pool = CandidatePool(plan, self.scale, reporting, lambda: None)
-        reflections = Reflections(plan, engine.dispatcher, reporting)
-        self.search = Search(plan, pool, self.scale, self.rollouts, reflections)
         self.stop_reason = "finished"
         self.error: RunError | None = None
         self._engine = engine
@@ -95,7 +77,7 @@ class Measuring:
         """The outcome of each trial that has one. `adapter` stands in for the task's own."""
         plan = self._engine.plan
         if adapter is not None:
-            plan = replace(plan, task=_with(self.task, adapter=adapter), components={})
+            plan = replace(plan, task=replace(self.task, adapter=adapter), components={})
         first = trials if self._has_scored else trials[:SMOKE_TEST_ROWS]
         outcomes = await self._run(plan, first, phase)
         causes = {each.feedback for each in self._unscored.values()}
@@ -114,7 +96,9 @@ class Measuring:
         own = {name: paid[name] for name in ("metric_calls", "extra_attempts", "usage")}
         return own | {"stop_reason": self.stop_reason, "run_dir": self._engine.folder}
 
-    async def _run(self, plan: Plan, trials: Sequence[Trial], phase: str) -> dict[Trial, Outcome]:
+    async def _run(
+        self, plan: Plan[Task], trials: Sequence[Trial], phase: str
+    ) -> dict[Trial, Outcome]:
         engine, outcomes = self._engine, None
         if self.stop_reason == "finished":
             remote = engine.remote if plan is engine.plan else None  # workers have no stand-in
@@ -132,7 +116,6 @@ class Measuring:
             trials, outcomes = list(paid), [outcome_from(t.row, paid[t][0]) for t in paid]
         found = dict(zip(trials, outcomes, strict=False))
         self.scale.observe(outcomes)
-        self.search.reached.update(step.component for each in outcomes for step in each.steps)
         self._has_scored |= any(each.score is not None for each in outcomes)
         self._unscored = {} if self._has_scored else self._unscored | found
         return found
@@ -160,12 +143,8 @@ def measuring_task(
     adapter: Adapter, candidates: Sequence[Mapping[str, str]], options: Mapping[str, Any]
 ) -> Task:
     """A task that needs no budget, since its rows bound what it can spend."""
-    if unknown := [name for name in options if name not in _OPTIONS]:
-        raise SetupError(f"There is no option {unknown[0]!r}. There are: {', '.join(_OPTIONS)}.")
-    cap = options.get("max_metric_calls")
-    settings = {**options, "max_metric_calls": sys.maxsize if cap is None else cap}
-    task = Task(seed_candidate=candidates[0], adapter=adapter, training_set=(), **settings)
-    task.max_metric_calls = cap
+    check_names(options, _OPTIONS)
+    task = Task(seed_candidate=candidates[0], adapter=adapter, **options)
     components = task.components()
     if task.demo_components is None:
         # A winner's examples are known by their form, so that no row is shown its own answer.
@@ -187,14 +166,10 @@ def as_candidates(task: Task, named: Mapping[str, Mapping[str, str]]) -> dict[st
         if not isinstance(texts, Mapping) or texts.keys() != task.seed_candidate.keys():
             raise SetupError(f"{name!r} must have a text for each of {list(task.seed_candidate)}.")
         if all(each.texts != texts for each in known):
-            _with(task, seed_candidate=texts).components()
+            replace(task, seed_candidate=texts).components()
             known.append(Candidate(len(known), dict(texts), source=name))
         candidates[name] = next(each for each in known if each.texts == texts)
     return candidates
-
-
-def _with(task: Task, **changes: Any) -> Task:
-    return replace(task, max_metric_calls=sys.maxsize, **changes)
 
 
 async def measure(
@@ -210,25 +185,21 @@ async def measure(
         "seed": str(task.seed),
         "the kind of work": "measuring",
     }
-    outline = Outline(0, 0, (), tuple(name for name in components if components[name].demos), False)
-    plan = Plan(task, _NoSearch(), components, Splits([], [], []), outline, fingerprint)
-    with open_engine(plan, halt, is_watched()) as engine:
+    plan = Plan(task, components, Splits([], [], []), fingerprint)
+    expected = replace(task.budget, max_metric_calls=task.max_metric_calls or most_calls)
+    with open_engine(plan, halt, expected) as engine:
         measuring = Measuring(engine)
         try:
             engine.journal.put(fingerprint=fingerprint)
-            shown = Budget(task.max_metric_calls or most_calls, task.max_cost_usd, task.max_seconds)
-            seed, reader = measuring.search.seed, task.adapter.reader
-            engine.reporting.send(RunStarted("", "", seed, {}, reader, shown, engine.folder))
             report = await job(measuring)
             measuring.require_a_score()
             report = replace(report, **measuring.bill())
-            engine.reporting.send(RunFinished(report))  # type: ignore[arg-type]
         finally:
             await engine.dispatcher.drain()
             engine.settle()
             await task.adapter.aclose()
-            await engine.reporting.close(task.reporter_timeout)
+            await engine.reporting.close(_SECONDS_FOR_PROGRESS)
         if measuring.error:
-            measuring.error.result = report  # type: ignore[assignment]
+            measuring.error.result = report
             raise measuring.error
         return report

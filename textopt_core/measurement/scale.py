@@ -95,6 +95,14 @@ class Scale:
     def is_perfect(self, mark: RowResult) -> bool:
         return mark.score is not None and not self.is_constant and mark.score >= self.high
 
+    def is_good(self, mark: RowResult, min_score: float | None) -> bool:
+        """Whether a rollout may serve as an example. By default it must score in the upper half."""
+        if mark.score is None:
+            return False
+        if min_score is not None:
+            return mark.score >= min_score
+        return mark.score > (0 if self.is_constant else (self.low + self.high) / 2)
+
     def value(self, mark: RowResult) -> float:
         """What a row adds to a figure."""
         return self.floor if mark.score is None else mark.score

@@ -6,7 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from textopt_core.errors import SetupError
 from textopt_core.protocols.records import Score, Step, as_score
@@ -16,10 +16,6 @@ from textopt_core.utils.calling import as_async, name_of
 from textopt_core.utils.options import require_at_least
 from textopt_core.utils.plugins import converter, named_converter
 from textopt_core.utils.reasoning import without_reasoning
-
-if TYPE_CHECKING:
-    pass
-
 
 _GROUP = "textopt.metrics"
 _NAMES_OF_AN_OUTPUT = {"output", "outputs", "prediction", "pred", "response", "completion"}

@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from textopt_core.engine.search.search import Search
 from textopt_core.measurement.splitting import are_classes
-from textopt_core.protocols.demos import Demo, parse_demos
+from textopt_core.protocols.adapter import Adapter
+from textopt_core.protocols.demos import Demo, demo_origin, parse_demos
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.utils.json_values import JsonConverter, as_text
 
@@ -59,14 +60,18 @@ def labelled_demo(
     if not search.components[component].final or (answer := search.task.gold(row.datum)) is None:
         return None
     given = search.task.adapter.demo_input(component, row.datum)
-    if given is None and outcome and (seen := harvested_demo(search, component, outcome)):
+    if (
+        given is None
+        and outcome
+        and (seen := harvested_demo(search.task.adapter, component, outcome))
+    ):
         given = seen.input
     plain = JsonConverter()
     demo = Demo(plain(given), plain(answer), search.origin(row))
     return None if given is None or plain.cut else demo
 
 
-def harvested_demo(search: Search, component: str, outcome: Outcome) -> Demo | None:
+def harvested_demo(adapter: Adapter, component: str, outcome: Outcome) -> Demo | None:
     """What the component's step was given and produced in one rollout."""
     step = next((each for each in outcome.steps if each.component == component), None)
     if step is None or outcome.cut:
@@ -74,10 +79,10 @@ def harvested_demo(search: Search, component: str, outcome: Outcome) -> Demo | N
     plain, row = JsonConverter(), outcome.row
     given = step.input
     if given is None:
-        given = plain(search.task.adapter.demo_input(component, row.datum))
+        given = plain(adapter.demo_input(component, row.datum))
     output = outcome.output if step.output is None else step.output
     usable = given is not None and output is not None and not plain.cut
-    return Demo(given, output, search.origin(row)) if usable else None
+    return Demo(given, output, demo_origin(adapter.reader, row)) if usable else None
 
 
 async def labelled_set(
@@ -99,24 +104,17 @@ async def labelled_set(
     )
 
 
-def is_good_example(search: Search, outcome: Outcome, min_score: float | None) -> bool:
-    """The one threshold of every harvest. By default, the upper half of the scale."""
-    scale = search.scale
-    if outcome.score is None:
-        return False
-    if min_score is not None:
-        return outcome.score >= min_score
-    return outcome.score > (0 if scale.is_constant else (scale.low + scale.high) / 2)
-
-
 def harvested_set(
     search: Search, outcomes: Iterable[Outcome], count: int, min_score: float | None = None
 ) -> DemoSet:
     """Demos for every step from the best of these rollouts, the highest scores first."""
-    good = [outcome for outcome in outcomes if is_good_example(search, outcome, min_score)]
+    good = [outcome for outcome in outcomes if search.scale.is_good(outcome, min_score)]
     best = sorted(good, key=search.scale.rank_value, reverse=True)[:count]
     return _without_gaps(
-        {name: [harvested_demo(search, name, o) for o in best] for name in search.demo_components}
+        {
+            name: [harvested_demo(search.task.adapter, name, o) for o in best]
+            for name in search.demo_components
+        }
     )
 
 
@@ -132,7 +130,7 @@ async def harvest(
     left, missing = iter(rows), count
     while missing > 0 and (wave := list(islice(left, max(missing, len(outcomes) // 2)))):
         outcomes += await search.evaluate(candidate, wave, "harvest")
-        missing = count - sum(is_good_example(search, each, min_score) for each in outcomes)
+        missing = count - sum(search.scale.is_good(each, min_score) for each in outcomes)
     return harvested_set(search, outcomes, count, min_score)
 
 

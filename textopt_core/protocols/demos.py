@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from textopt_core.errors import SetupError
+from textopt_core.protocols.records import Row
+from textopt_core.protocols.rows import RowReader
 from textopt_core.utils.json_values import Json
 
 
@@ -54,3 +56,10 @@ def holds_demos(text: str) -> bool:
         return bool(parse_demos(text))
     except SetupError:
         return False
+
+
+def demo_origin(reader: RowReader, row: Row) -> str:
+    """The `origin` of a demo that is made from a row. Only a training row may become a demo."""
+    if row.split != "training":
+        raise ValueError("Demos may come from training rows only.")
+    return reader.origin(row.datum)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol, TypeAlias
 
 from textopt_core.protocols.records import Candidate, Outcome, Row, Split
-from textopt_core.protocols.result import CandidateRecord, Result
+from textopt_core.protocols.result import CandidateRecord, ResultData
 from textopt_core.protocols.rows import RowReader
 
 
@@ -104,7 +104,7 @@ class CandidateTested:
 class RunFinished:
     """The last event, also of a run that ends in an error."""
 
-    result: Result
+    result: ResultData
 
 
 Event: TypeAlias = (

@@ -22,7 +22,7 @@ class Row:
     datum: Any
 
 
-@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class Candidate:
     """One text for each component, and where they came from. The seed has id 0."""
 

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from textopt_core.errors import SetupError
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.usage import Usage
-from textopt_core.report import summary
-from textopt_core.utils.formatting import Printable
 from textopt_core.utils.json_values import Json
-from textopt_core.utils.plugins import named_converter
+
+_STOPS = {
+    "max_metric_calls": "the budget of rollouts was used",
+    "max_cost_usd": "the budget of dollars was used",
+    "max_seconds": "the time was up",
+    "no_new_proposals": "nothing new was proposed",
+    "no_failures": "no training row fails any more",
+    "no_signal": "every rollout got the same score",
+    "nothing_charged": "no call cost anything, so the budget of dollars would never be used",
+    "nothing_to_change": "no rollout used a text that may change",
+    "finished": "the search had nothing more to try",
+    "unfinished": "it has not: the run is still going, or was killed",
+}
+
+
+def stopped(reason: str) -> str:
+    """A stop reason as a clause."""
+    return _STOPS.get(reason, reason.replace("_", " "))
 
 
 class Gain(float):
@@ -55,6 +68,15 @@ class Gain(float):
         """Whether the whole interval is above zero."""
         return self.low > 0
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_plain_validator_function(
+            lambda data: data if isinstance(data, cls) else cls(**data),
+            serialization=core_schema.plain_serializer_function_ser_schema(gain_json),
+        )
+
     def __repr__(self) -> str:
         return f"{self:+.3f} (95% interval {self.low:+.3f} to {self.high:+.3f})"
 
@@ -90,18 +112,6 @@ class RunWarning:
         return f"{self.code}: {self.message}"
 
 
-class _ReadAsDict:
-    """A field that keeps any mapping, however compact, and gives a plain dict."""
-
-    def __get__(self, record: CandidateRecord | None, owner: type) -> dict[str, str]:
-        if record is None:
-            raise AttributeError  # this tells the dataclass that there is no default
-        return dict(vars(record)["texts"])
-
-    def __set__(self, record: CandidateRecord, texts: Mapping[str, str]) -> None:
-        vars(record)["texts"] = texts
-
-
 @dataclass(frozen=True)
 class CandidateRecord:
     """One proposal and its fate.
@@ -121,7 +131,7 @@ class CandidateRecord:
     """
 
     id: int
-    texts: _ReadAsDict = _ReadAsDict()
+    texts: dict[str, str]
     parents: tuple[int, ...] = ()
     source: str = "seed"
     iteration: int = 0
@@ -139,38 +149,8 @@ class CandidateRecord:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Result(Printable):
-    """The outcome of a run. Print it for a summary with the diff.
-
-    Attributes:
-        best_candidate: The winning texts; the seed's, if nothing beat it or the test rows showed
-            the search's choice to be worse.
-        best_id: The winner's place in `candidates`.
-        best_score: Its mean on the validation rows. Fitted: the search selected on it.
-        seed_score: The seed's, over the same rows.
-        fitted_rows: How many rows those two cover. None if a stored run does not say.
-        test_score: The winner's mean on the test rows, which no search saw.
-        test_seed_score: The seed's, over the same rows.
-        test_gain: The paired difference between the two, with its interval. The number to report.
-        rejected_winner: The search's choice, if the seed came back in its place.
-        metric_calls: Rollouts of the search, over all resumes.
-        test_metric_calls: Rollouts on the test set.
-        reflection_calls: Calls of the reflection model.
-        extra_attempts: Retries and calls lost to a kill. They count towards dollars only.
-        usage: Tokens and dollars of the search: task, judge and reflection calls.
-        test_usage: The same for the test set.
-        stop_reason: Why the search ended.
-        warnings: Reasons to doubt the numbers, each with a stable `code`.
-        candidates: Every proposal, in order, with its lineage and fate.
-        split_sizes: How many rows each split had.
-        optimizer: The name of the search.
-        details: What the optimizer adds. Each entry is also an attribute of the result.
-        audit: What reading the winner found. None if the seed came back.
-        held_out_inputs: Digests of the validation and test inputs, which a harvest refuses.
-        row_scores: By split and row id, what each row adds to the winner's figure. A row without a
-            score has the lowest, and one that the provider lost is left out.
-        run_dir: Where the run is stored.
-    """
+class ResultData:
+    """The fields of `Result`, which documents them and adds the methods that describe them."""
 
     best_candidate: dict[str, str]
     best_id: int
@@ -215,49 +195,18 @@ class Result(Printable):
         chosen = {rejected.id: rejected.test_score} if rejected else {self.best_id: self.test_score}
         return {0: self.test_seed_score} | chosen
 
-    def diff(self) -> str:
-        """What changed from the seed to the winner, line by line."""
-        return summary.diff(self.seed_candidate, self.best_candidate)
-
-    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
-        """Write the HTML report, by default as report.html in the run folder, and say where."""
-        if self.run_dir is None:
-            raise SetupError("A report is made from the run folder, and this run had run_dir=None.")
-        if (write := named_converter("textopt.reports", "html")) is None:
-            raise SetupError("The report writer is not registered. Install textopt with pip.")
-        return Path(write(self.run_dir, path))
-
-    def _lines(self) -> list[str]:
-        return [summary.summarize(self)]
-
     def to_json(self) -> Json:
         """The result as plain data, without its location."""
-        data = {each.name: getattr(self, each.name) for each in fields(Result)}
-        rejected = self.rejected_winner
-        del data["run_dir"]
-        return data | {
-            "test_gain": gain_json(self.test_gain),
-            "rejected_winner": rejected
-            and vars(rejected) | {"test_gain": gain_json(rejected.test_gain)},
-            "audit": self.audit and asdict(self.audit),
-            "usage": vars(self.usage),
-            "test_usage": vars(self.test_usage),
-            "warnings": [vars(warning) for warning in self.warnings],
-            "candidates": [vars(each) | {"texts": each.texts} for each in self.candidates],
-        }
+        return _schema().dump_python(self, exclude={"run_dir"}, warnings=False)
 
     @classmethod
     def from_json(cls, data: Json, run_dir: Path | None = None) -> Self:
         """The inverse of `to_json`."""
-        gain, rejected = data["test_gain"], data.get("rejected_winner")
-        typed = {
-            "test_gain": None if gain is None else Gain(**gain),
-            "rejected_winner": rejected
-            and RejectedWinner(**rejected | {"test_gain": Gain(**rejected["test_gain"])}),
-            "audit": data["audit"] and Audit.from_json(data["audit"]),
-            "usage": Usage(**data["usage"]),
-            "test_usage": Usage(**data["test_usage"]),
-            "warnings": [RunWarning(**warning) for warning in data["warnings"]],
-            "candidates": list(map(CandidateRecord.from_json, data["candidates"])),
-        }
-        return cls(**data | typed, run_dir=run_dir)
+        return cls(**vars(_schema().validate_python(data | {"run_dir": run_dir})))
+
+
+@cache
+def _schema() -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(ResultData)

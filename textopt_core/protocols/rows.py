@@ -117,3 +117,9 @@ class Source(NamedTuple):
     dataset_id: str
     example_id: str
     version: str
+
+
+def source_of(datum: Any) -> Source | None:
+    """The example of a hosted dataset that a row was read from, if it has such a `source`."""
+    source = getattr(datum, "source", None)
+    return source if isinstance(source, Source) else None

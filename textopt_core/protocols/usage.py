@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -130,3 +130,18 @@ def models_of(function: object) -> tuple[Model, ...] | None:
     models = getattr(function, "models", None)
     declared = isinstance(models, tuple) and all(isinstance(each, Model) for each in models)
     return models if declared else None
+
+
+def spent(counts: Mapping[str, int], usages: Iterable[Usage]) -> str:
+    """Counts of calls, with the tokens and dollars that they used, as a phrase."""
+    parts = [
+        f"{count:,} {name.removesuffix('s') if count == 1 else name}"
+        for name, count in counts.items()
+        if count
+    ] or ["nothing"]
+    used = [usage for usage in usages if usage.model_calls]
+    if used:
+        parts.append(f"{sum(u.input_tokens + u.output_tokens for u in used):,} tokens")
+        costs = [usage.cost_usd for usage in used if usage.cost_usd is not None]
+        parts.append(f"${sum(costs):.4f}" if len(costs) == len(used) else "cost unknown")
+    return ", ".join(parts)

@@ -14,7 +14,7 @@ from textopt_core.measurement.near_duplicates import words_of
 from textopt_core.measurement.splitting import are_classes, labels_of
 from textopt_core.protocols.audit import Audit, AuditFinding
 from textopt_core.protocols.demos import holds_demos, parse_demos
-from textopt_core.protocols.result import Result
+from textopt_core.protocols.result import ResultData
 from textopt_core.protocols.rows import RowReader, listed
 from textopt_core.protocols.usage import Price
 from textopt_core.utils.json_values import Json, JsonConverter, as_text
@@ -46,7 +46,7 @@ _FEWEST_NARROW_RULES = 3
 
 
 def audit(
-    candidate: Result | Mapping[str, str] | str,
+    candidate: ResultData | Mapping[str, str] | str,
     rows: Iterable[Any],
     *,
     seed: Mapping[str, str] | str | None = None,
@@ -62,7 +62,7 @@ def audit(
         expected: The field of a row that holds its reference answer.
         price: The task model's price, to put the growth in dollars.
     """
-    if isinstance(candidate, Result):
+    if isinstance(candidate, ResultData):
         seed = candidate.seed_candidate if seed is None else seed
         candidate = candidate.best_candidate
     if not (data := listed(rows, "rows")):

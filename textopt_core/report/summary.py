@@ -2,44 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 from textopt_core.protocols.demos import holds_demos
-from textopt_core.protocols.usage import Usage
-from textopt_core.utils.formatting import fact, number
+from textopt_core.protocols.result import CandidateRecord, ResultData, stopped
+from textopt_core.protocols.usage import spent
+from textopt_core.utils.formatting import diff, fact, number
 from textopt_core.utils.passages import lost_passages
 
-if TYPE_CHECKING:
-    from textopt_core.protocols.result import CandidateRecord, Result
-
 _MAX_DIFF_LINES = 60
-_STOPS = {
-    "max_metric_calls": "the budget of rollouts was used",
-    "max_cost_usd": "the budget of dollars was used",
-    "max_seconds": "the time was up",
-    "no_new_proposals": "nothing new was proposed",
-    "no_failures": "no training row fails any more",
-    "no_signal": "every rollout got the same score",
-    "nothing_charged": "no call cost anything, so the budget of dollars would never be used",
-    "nothing_to_change": "no rollout used a text that may change",
-    "finished": "the search had nothing more to try",
-    "unfinished": "it has not: the run is still going, or was killed",
-}
 
 
-def summarize(result: Result) -> str:
+def summarize(result: ResultData) -> str:
     """The verdict, the numbers behind it, the audit, the warnings and the diff."""
     lines = [verdict(result), *(fact(name, text) for name, text in facts(result))]
     lines += [fact("Note", warning.message) for warning in result.warnings]
-    if changes := result.diff().split("\n") if result.best_id else []:
+    if (
+        changes := diff(result.seed_candidate, result.best_candidate).split("\n")
+        if result.best_id
+        else []
+    ):
         lines += ["", *changes[:_MAX_DIFF_LINES]]
         if len(changes) > _MAX_DIFF_LINES:
             lines.append(f"... and {len(changes) - _MAX_DIFF_LINES} more lines: see result.diff()")
     return "\n".join(lines)
 
 
-def facts(result: Result) -> Iterator[tuple[str, str]]:
+def facts(result: ResultData) -> Iterator[tuple[str, str]]:
     """The named lines under the verdict."""
     seed, best = result.candidates[0], result.candidates[result.best_id]
     for name, text in seed.texts.items() if result.best_id else ():
@@ -62,11 +51,7 @@ def facts(result: Result) -> Iterator[tuple[str, str]]:
         yield from result.audit.facts()
 
 
-def stopped(reason: str) -> str:
-    return _STOPS.get(reason, reason.replace("_", " "))
-
-
-def verdict(result: Result) -> str:
+def verdict(result: ResultData) -> str:
     """The summary's first line, which claims no more than the test rows show."""
     gain = result.test_gain
     if rejected := result.rejected_winner:
@@ -85,7 +70,7 @@ def verdict(result: Result) -> str:
     return f"No gain is shown on held-out rows: {gain!r} could be noise."
 
 
-def _change(result: Result, before: str, after: str) -> str:
+def _change(result: ResultData, before: str, after: str) -> str:
     return f"{before} -> {after}" if result.best_id else before
 
 
@@ -97,7 +82,7 @@ def _covered(score: float | None, record: CandidateRecord) -> str:
     return f"{number(score)} ({measured} measured{failed})"
 
 
-def _spend(result: Result) -> str:
+def _spend(result: ResultData) -> str:
     counts = {
         "rollouts": result.metric_calls,
         "test rollouts": result.test_metric_calls,
@@ -105,17 +90,3 @@ def _spend(result: Result) -> str:
         "extra attempts": result.extra_attempts,
     }
     return spent(counts, (result.usage, result.test_usage))
-
-
-def spent(counts: Mapping[str, int], usages: Iterable[Usage]) -> str:
-    parts = [
-        f"{count:,} {name.removesuffix('s') if count == 1 else name}"
-        for name, count in counts.items()
-        if count
-    ] or ["nothing"]
-    used = [usage for usage in usages if usage.model_calls]
-    if used:
-        parts.append(f"{sum(u.input_tokens + u.output_tokens for u in used):,} tokens")
-        costs = [usage.cost_usd for usage in used if usage.cost_usd is not None]
-        parts.append(f"${sum(costs):.4f}" if len(costs) == len(used) else "cost unknown")
-    return ", ".join(parts)

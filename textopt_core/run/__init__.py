@@ -1,1 +1,1 @@
-"""One search from start to finish: planning, the first rollouts, the optimizer, the test and the result."""
+"""One search from start to finish: its plan, its first rollouts, the test and the result."""

@@ -13,26 +13,25 @@ from textopt_core.engine.assembly import Engine, open_engine
 from textopt_core.engine.calls.call import Halt
 from textopt_core.engine.calls.rollouts import Trial
 from textopt_core.engine.reflection.reflections import Reflections
-from textopt_core.engine.reporting.progress import is_watched
 from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.search.search import Search
 from textopt_core.engine.storage.charges import PICO, spend_fields
 from textopt_core.engine.storage.folder import named_folder
 from textopt_core.engine.storage.reading import read_facts
-from textopt_core.engine.task.options import Task
-from textopt_core.engine.task.plan import describe
+from textopt_core.engine.task.plan import Plan, describe
 from textopt_core.errors import RunError, SearchStopped
 from textopt_core.measurement.figures import row_scores
 from textopt_core.measurement.scale import Scale
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.events import RunFinished, RunStarted
 from textopt_core.protocols.records import Candidate
-from textopt_core.protocols.result import Result, RunWarning
+from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.usage import models_of
 from textopt_core.report.audit import audit_texts
 from textopt_core.run.earlier_winners import keep_winner, recall_winners
 from textopt_core.run.held_out import HeldOut, read_test, run_test
-from textopt_core.run.planning import make_plan
+from textopt_core.run.planning import OptimizeOptions, make_plan
+from textopt_core.run.result import Result
 from textopt_core.run.startup import measure_cost, start_on_the_seed
 from textopt_core.run.warnings import diagnose
 from textopt_core.utils.json_values import Json, digest
@@ -40,18 +39,18 @@ from textopt_core.utils.json_values import Json, digest
 _SECONDS_BETWEEN_SNAPSHOTS = 1.0
 
 
-async def run_task(task: Task, halt: Halt) -> Result:
+async def run_search(task: OptimizeOptions, halt: Halt) -> Result:
     plan = make_plan(task, read_facts(named_folder(task.run_dir)))
-    with open_engine(plan, halt, is_watched()) as engine:
-        return await _Run(engine).execute()
+    with open_engine(plan, halt, task.budget, task.reporters) as engine:
+        return await _Run(plan, engine).execute()
 
 
 class _Run:
-    def __init__(self, engine: Engine) -> None:
-        plan, task = engine.plan, engine.plan.task
+    def __init__(self, plan: Plan[OptimizeOptions], engine: Engine) -> None:
+        task = plan.task
         self._engine, self._plan, self._halt = engine, plan, engine.halt
         self._folder, self._journal = engine.folder, engine.journal
-        self._reporting, self._accounts = engine.reporting, engine.accounts
+        self._reporting, self._budget = engine.reporting, engine.budget
         self._dispatcher, self._rollouts = engine.dispatcher, engine.rollouts
         scale = Scale(task.score_range or task.adapter.score_range)
         self._pool = CandidatePool(plan, scale, self._reporting, self._snapshot)
@@ -92,7 +91,9 @@ class _Run:
         had_its_time = task.max_seconds and journal.facts["result"]["stop_reason"] == "max_seconds"
         if journal.facts.get("terms") != terms or had_its_time:
             journal.forget_readings()
-            self._accounts.reset_latency_estimate(plan.optimizer.least_budget(plan.outline))
+            self._budget.reset_latency_estimate(
+                plan.task.algorithm.least_budget(self._search.outline)
+            )
         journal.put(terms=terms, result=journal.facts["result"] | {"stop_reason": "unfinished"})
         self._has_begun = True
         unpriced = sum(charge.unpriced for charge in journal.totals.charges.values())
@@ -102,7 +103,7 @@ class _Run:
 
     def _terms(self) -> Json:
         """What a resume may change. If any of it has, the search plans afresh."""
-        task, optimizer = self._plan.task, self._plan.optimizer
+        task, optimizer = self._plan.task, self._plan.task.algorithm
         caps = [getattr(optimizer, name) for name in optimizer.caps]
         writing = task.max_length, task.guidance, digest(describe(models_of(task.reflect)))
         terms = describe([task.budget, self._search.outline, *writing, *caps])
@@ -120,14 +121,14 @@ class _Run:
         try:
             if task.max_cost_usd or task.max_seconds:
                 is_new = self._journal.facts["result"]["seed_score"] is None
-                await measure_cost(self._engine, self._search, may_resize=is_new)
+                await measure_cost(plan, self._engine, self._search, may_resize=is_new)
                 self._journal.put(terms=self._terms(), splits=plan.splits.to_json())
                 self._held_out_inputs = self._held_out_digests()
         finally:
             self._reporting.release(
                 RunStarted(
                     self._journal.facts["run_id"],
-                    type(plan.optimizer).__name__,
+                    type(plan.task.algorithm).__name__,
                     self._pool.seed,
                     plan.splits.by_name(),
                     task.adapter.reader,
@@ -155,7 +156,7 @@ class _Run:
     async def _test(self) -> None:
         splits, pool, rollouts = self._plan.splits, self._pool, self._rollouts
         warnings = []
-        if self._halt.cause is None or self._accounts.replaying:
+        if self._halt.cause is None or self._budget.replaying:
             warnings = await run_test(splits, pool, rollouts, self._search.iteration)
         elif len(rollouts.stored(pool.leader, splits.test)) < len(splits.test):
             return  # otherwise an earlier invocation tested this leader, and that test stands
@@ -163,7 +164,7 @@ class _Run:
         self._held_out.warnings[:0] = warnings
 
     async def _run_optimizer(self) -> str:
-        search, optimizer = self._search, self._plan.optimizer
+        search, optimizer = self._search, self._plan.task.algorithm
         await start_on_the_seed(self._engine, search)
         is_reached = search.instructions or search.demo_components
         # Under a cap on time, the seed's validation sets the pace that the search plans with.
@@ -230,7 +231,7 @@ class _Run:
 
     def _snapshot(self) -> None:
         """Keep a result that can be read if the run is killed: now, or within a second."""
-        if not self._folder or self._accounts.replaying or self._next_snapshot:
+        if not self._folder or self._budget.replaying or self._next_snapshot:
             return
         if (wait := self._saved_at + _SECONDS_BETWEEN_SNAPSHOTS - time.monotonic()) > 0:
             loop = asyncio.get_running_loop()
@@ -268,7 +269,7 @@ class _Run:
             warnings=warnings + held_out.warnings,
             candidates=list(pool.records),
             split_sizes={name: len(rows) for name, rows in splits.by_name().items()},
-            optimizer=type(self._plan.optimizer).__name__,
+            optimizer=type(self._plan.task.algorithm).__name__,
             details=json.loads(json.dumps(self._search.details)),
             held_out_inputs=self._held_out_inputs,
             row_scores={

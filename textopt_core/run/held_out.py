@@ -31,7 +31,9 @@ async def run_test(
     """Run the seed and the leader on the test rows. It warns if that was cut short."""
     rows, contenders = splits.test, list(dict.fromkeys((pool.seed, pool.leader)))
     trials = [Trial(candidate, row) for candidate in contenders for row in rows]
-    if rollouts.task.max_cost_usd:  # if the dollars run out, what was paid for is whole pairs
+    if (
+        rollouts.dispatcher.budget.caps_dollars
+    ):  # if the dollars run out, what was paid for is whole pairs
         shuffled = sorted(rows, key=lambda row: row.id)  # an id is a digest
         trials = [Trial(candidate, row) for row in shuffled for candidate in contenders]
     warnings = []

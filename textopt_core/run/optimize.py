@@ -1,33 +1,23 @@
-"""Starting a run, and reading one back."""
+"""The functions that start a search."""
 
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable
-from dataclasses import replace
-from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from textopt_core.engine.blocking import run_blocking, run_cancellable
 from textopt_core.engine.calls.call import Halt
-from textopt_core.engine.storage.candidates import as_scored, result_from
-from textopt_core.engine.storage.charges import spend_fields
-from textopt_core.engine.storage.folder import JOURNAL
-from textopt_core.engine.storage.reading import read_facts, read_texts, read_totals
-from textopt_core.engine.task.options import Task
-from textopt_core.errors import SetupError
-from textopt_core.optimizers.racing import RacingOptimizer
-from textopt_core.protocols.result import Result
-from textopt_core.run.driver import run_task
+from textopt_core.run.driver import run_search
+from textopt_core.run.planning import OptimizeOptions, read_options
+from textopt_core.run.result import Result
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _takes(options: Callable[P, Task]) -> Callable[[Callable[..., T]], Callable[P, T]]:
-    """Give a function the keywords of `Task`, for editors, `help` and type checkers."""
+def _takes(options: Callable[P, object]) -> Callable[[Callable[..., T]], Callable[P, T]]:
+    """Give a function the keywords of a dataclass, for editors, `help` and type checkers."""
 
     def sign(function: Callable[..., T]) -> Callable[P, T]:
         signature = inspect.signature(options).replace(return_annotation="Result")
@@ -37,7 +27,7 @@ def _takes(options: Callable[P, Task]) -> Callable[[Callable[..., T]], Callable[
     return sign
 
 
-@_takes(Task)
+@_takes(OptimizeOptions)
 def optimize(**options: Any) -> Result:
     """Search for better texts, and measure the gain on rows that the search never saw.
 
@@ -87,64 +77,14 @@ def optimize(**options: Any) -> Result:
         RunError: The run could not go on. It carries the partial result, and can be resumed.
     """
     halt = Halt()
-    return run_blocking(run_task(task_from(options), halt), halt.interrupt)
+    return run_blocking(run_search(read_options(options), halt), halt.interrupt)
 
 
-@_takes(Task)
+@_takes(OptimizeOptions)
 async def aoptimize(**options: Any) -> Result:
     """`optimize` on the running loop.
 
     Cancelling it starts no new calls, gives those in flight two seconds, and stores the result.
     """
     halt = Halt()
-    return await run_cancellable(run_task(task_from(options), halt), halt.interrupt)
-
-
-def load_run(run_dir: str | os.PathLike[str]) -> Result:
-    """The result of a stored run. For one still going or killed, the best validated so far.
-
-    Raises:
-        SetupError: There is no run, or a text held a credential that the environment now lacks.
-    """
-    return stored_result(run_dir, redacted=False)
-
-
-def stored_result(run_dir: str | os.PathLike[str], *, redacted: bool = True) -> Result:
-    """A stored run's result, by default without credentials, as reports and trackers show it."""
-    folder = Path(run_dir).expanduser().absolute()
-    facts = read_facts(folder)
-    if "result" not in facts:
-        inside = sorted(folder.glob(f"*/{JOURNAL}"))
-        hint = f" Name a folder inside it, such as {inside[-1].parent}." if inside else ""
-        raise SetupError(f"{folder} holds no textopt run.{hint}")
-    texts = read_texts(folder)
-    result = result_from(facts["result"], texts if redacted else as_scored(texts, folder), folder)
-    result = replace(result, best_candidate=result.candidates[result.best_id].texts)
-    return replace(result, **spend_fields(read_totals(folder)))
-
-
-def task_from(options: dict[str, Any]) -> Task:
-    """The options of `optimize`, checked, with the default search if they name none."""
-    _check_names(options)
-    task = Task(**options)
-    if task.optimizer is None:
-        task.optimizer = RacingOptimizer()
-    return task
-
-
-def _check_names(options: dict[str, Any]) -> None:
-    """Python's own error would name `Task`, which the caller has never seen."""
-    known = inspect.signature(Task).parameters
-    for name in options:
-        if name in ("score", "metric"):
-            raise SetupError(
-                f"There is no option {name!r}. The adapter takes the metric, as in "
-                "adapter=FunctionAdapter(run=..., score=...)."
-            )
-        if name not in known:
-            close = get_close_matches(name, known, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else "help(textopt.optimize) lists them."
-            raise SetupError(f"There is no option {name!r}. {hint}")
-    for name, parameter in known.items():
-        if parameter.default is parameter.empty and name not in options:
-            raise SetupError(f"{name}= is required.")
+    return await run_cancellable(run_search(read_options(options), halt), halt.interrupt)

@@ -3,63 +3,87 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
 
 from textopt_core.engine.money.enforcement import check_dollars_can_be_counted
 from textopt_core.engine.search.optimizer import Optimizer
-from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import (
-    Outline,
     Plan,
     check_same_task,
     describe,
+    outline_of,
+    public_attributes,
     system_fingerprint,
 )
 from textopt_core.engine.task.splits import Splits, make_splits, read_rows, restore_splits
 from textopt_core.errors import SetupError
+from textopt_core.optimizers.racing import RacingOptimizer
 from textopt_core.utils.json_values import Json, digest
+from textopt_core.utils.options import check_names, option
 
 
-def make_plan(task: Task, stored: Mapping[str, Json]) -> Plan:
-    """Check a task. `stored` is what its run folder holds, if it is being resumed."""
-    optimizer = task.optimizer
-    if not isinstance(optimizer, Optimizer):
-        raise SetupError(f"optimizer must be an instance, like GepaOptimizer(), not {optimizer!r}.")
-    components = task.components()
-    given = read_rows(task)
+@dataclass(kw_only=True)
+class OptimizeOptions(SearchTask):
+    """Every option of `optimize`, which documents them."""
+
+    optimizer: Optimizer | None = None
+
+    @property
+    def algorithm(self) -> Optimizer:
+        """The optimizer, or the default one."""
+        return self.optimizer or RacingOptimizer()
+
+
+def read_options(options: Mapping[str, Any]) -> OptimizeOptions:
+    """Check the keywords here, because Python's own errors would name an internal class."""
+    for name in options.keys() & {"score", "metric"}:
+        raise SetupError(
+            f"There is no option {name!r}. The adapter takes the metric, as in "
+            "adapter=FunctionAdapter(run=..., score=...)."
+        )
+    check_names(options, [each.name for each in fields(OptimizeOptions)])
+    for each in fields(OptimizeOptions):
+        if each.default is each.default_factory is MISSING and each.name not in options:
+            raise SetupError(f"{each.name}= is required.")
+    return OptimizeOptions(**options)
+
+
+def make_plan(task: OptimizeOptions, stored: Mapping[str, Json]) -> Plan[OptimizeOptions]:
+    """Check a search. `stored` is what its run folder holds, if it is being resumed."""
+    components, cap = task.components(), task.max_metric_calls
+    given = read_rows(task, task.training_set, task.validation_set, task.test_set)
     fingerprint = _fingerprint(task, given)
     check_same_task(fingerprint, stored)
     if "splits" in stored:
         splits = restore_splits(task, given, stored["splits"])
     else:
-        splits = make_splits(task, given)
-    editable = {name: each for name, each in components.items() if not each.frozen}
-    if not editable:
+        splits = make_splits(task, given, hold_out=task.validation_set is None, max_calls=cap)
+    if all(each.frozen for each in components.values()):
         raise SetupError("Every component is frozen, so there is nothing to optimize.")
-    outline = Outline(
-        len(splits.training),
-        len(splits.validation),
-        tuple(name for name, each in editable.items() if not each.demos),
-        tuple(name for name, each in editable.items() if each.demos),
-        task.can_reflect,
-    )
-    least = optimizer.least_budget(outline)
-    if task.max_metric_calls is not None and task.max_metric_calls < least:
+    plan = Plan(task, components, splits, fingerprint)
+    least = task.algorithm.least_budget(outline_of(plan))
+    if cap is not None and cap < least:
         raise SetupError(
-            f"max_metric_calls={task.max_metric_calls} cannot pay for one proposal: with "
-            f"{outline.validation_rows} validation rows, {type(optimizer).__name__} needs at least "
-            f"{least}. Raise it, or pass a smaller validation_set."
+            f"{option('max_metric_calls', cap)} cannot pay for one proposal: with "
+            f"{len(splits.validation)} validation rows, {type(task.algorithm).__name__} needs at "
+            f"least {least}. Raise it, or give fewer rows as {option('validation_set')}."
         )
     check_dollars_can_be_counted(task)
-    return Plan(task, optimizer, components, splits, outline, fingerprint)
+    return plan
 
 
-def _fingerprint(task: Task, given: Splits) -> dict[str, str]:
+def _fingerprint(task: OptimizeOptions, given: Splits) -> dict[str, str]:
+    kind = type(task.algorithm)
+    # The optimizer's own caps may change on a resume, so their defaults stand in for them.
+    settings = public_attributes(task.algorithm) | {n: getattr(kind, n, None) for n in kind.caps}
     parts = {
         "seed_candidate": task.seed_candidate,
         "training_set": [row.id for row in given.training],
         "validation_set": [row.id for row in given.validation] or task.validation_set,
         "group_by": describe(task.group_by),
         "seed": task.seed,
-        "optimizer": describe(task.optimizer),
+        "optimizer": [kind.__name__, describe(settings)],
     }
     return {name: digest(part) for name, part in parts.items()} | system_fingerprint(task)

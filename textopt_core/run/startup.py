@@ -13,6 +13,7 @@ from textopt_core.engine.money.budget import MARGIN, SHARE_FOR_TEST
 from textopt_core.engine.money.pricing import Pricing
 from textopt_core.engine.search.search import Search
 from textopt_core.engine.storage.charges import PICO
+from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import Plan
 from textopt_core.engine.task.splits import LEAST_HELD_OUT, VALIDATIONS_IN_A_BUDGET
 from textopt_core.errors import SearchStopped
@@ -25,12 +26,14 @@ _ROWS_TO_PRICE = 8
 _ADDED_TOKENS = 1_000
 
 
-async def measure_cost(engine: Engine, search: Search, *, may_resize: bool) -> None:
+async def measure_cost(
+    plan: Plan[SearchTask], engine: Engine, search: Search, *, may_resize: bool
+) -> None:
     """Run the seed on a few rows, and then fit the splits to the caps on dollars and time."""
-    task, accounts = engine.plan.task, engine.accounts
+    task, budget = plan.task, engine.budget
     if cap := task.max_cost_usd:
         await search.evaluate(search.seed, sampled(search.validation, 1), "validation")
-        each = accounts.used.picodollars / PICO
+        each = budget.used.picodollars / PICO
         least = 2 * min(LEAST_HELD_OUT, len(search.validation)) * each
         if may_resize and least > cap:
             search.warn(
@@ -40,14 +43,14 @@ async def measure_cost(engine: Engine, search: Search, *, may_resize: bool) -> N
             )
             raise SearchStopped("max_cost_usd")
     wave = min(task.concurrency, SMOKE_TEST_ROWS) if task.max_seconds else 0
-    rows, before = sampled(search.validation, max(_ROWS_TO_PRICE, wave)), accounts.spend()
+    rows, before = sampled(search.validation, max(_ROWS_TO_PRICE, wave)), budget.spend()
     await search.evaluate(search.seed, rows, "validation")
     if may_resize:
         waves = math.ceil(len(rows) / task.concurrency)
-        is_timed = accounts.spend().metric_calls > before.metric_calls
-        seconds = (accounts.seconds - before.seconds) / (waves * task.concurrency) * is_timed
-        cost = RolloutCost(accounts.used.picodollars / PICO / len(rows), seconds)
-        fit_splits(engine.plan, cost, len(rows))
+        is_timed = budget.spend().metric_calls > before.metric_calls
+        seconds = (budget.seconds - before.seconds) / (waves * task.concurrency) * is_timed
+        cost = RolloutCost(budget.used.picodollars / PICO / len(rows), seconds)
+        fit_splits(plan, cost, len(rows))
         search.outline = replace(search.outline, validation_rows=len(search.validation))
 
 
@@ -78,7 +81,7 @@ def sampled(rows: Sequence[Row], count: int) -> list[Row]:
     return [row for row in rows if row in chosen]
 
 
-def fit_splits(plan: Plan, cost: RolloutCost, rows_run: int) -> None:
+def fit_splits(plan: Plan[SearchTask], cost: RolloutCost, rows_run: int) -> None:
     """Leave out held-out rows until most of the budget is left for the search.
 
     Of a validation set that the user gave, rows go only if little else could be paid for. Of a

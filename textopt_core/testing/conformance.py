@@ -13,9 +13,9 @@ from typing import Any
 from textopt_core.engine.search.optimizer import Optimizer
 from textopt_core.errors import RunError, SetupError
 from textopt_core.protocols.records import Score
-from textopt_core.protocols.result import Result
 from textopt_core.protocols.usage import calls_model
-from textopt_core.run.optimize import load_run, optimize
+from textopt_core.run.optimize import optimize
+from textopt_core.run.result import Result, load_run
 from textopt_core.testing.stand_ins import KeywordTask, ProviderError
 
 

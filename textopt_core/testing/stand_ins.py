@@ -10,7 +10,7 @@ from typing import Any
 
 from textopt_core.adapters.function import FunctionAdapter
 from textopt_core.engine.blocking import run_blocking
-from textopt_core.engine.providers.connections import POOLS, Pools
+from textopt_core.engine.providers.connections import CONNECTION_POOLS, ConnectionPools
 from textopt_core.engine.providers.traffic import observe_http_clients
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.demos import parse_demos
@@ -146,7 +146,9 @@ def try_adapter(adapter: Adapter, candidate: Mapping[str, str], datum: Any) -> R
 
     async def once() -> Rollout:
         observe_http_clients()
-        POOLS.set(pools := Pools())  # the caller's async client may belong to another event loop
+        CONNECTION_POOLS.set(
+            pools := ConnectionPools()
+        )  # the caller's async client may belong to another event loop
         try:
             return await adapter.rollout(candidate, datum, _Context())
         finally:

@@ -9,7 +9,7 @@ from textopt_cli.commands.outcomes import check_free, measured, with_flags
 from textopt_cli.console import Console, Exit, Outcome
 from textopt_cli.task.job import Job
 from textopt_core import SetupError
-from textopt_core.utils.formatting import fact
+from textopt_core.integration import fact
 
 
 def run(options: SimpleNamespace, console: Console) -> Outcome:

@@ -11,8 +11,7 @@ from textopt_cli.commands.outcomes import check_free, evaluated
 from textopt_cli.console import Console, Exit, Outcome
 from textopt_cli.task.job import Job
 from textopt_core import Evaluation
-from textopt_core.api.evaluate import CandidateScores
-from textopt_core.utils.formatting import fact, number
+from textopt_core.integration import CandidateScores, fact, number
 
 
 def run(options: SimpleNamespace, console: Console) -> Outcome:

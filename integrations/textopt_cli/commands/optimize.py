@@ -12,7 +12,7 @@ from textopt_cli.console import Console, Outcome, short
 from textopt_cli.task.job import Job, make_optimizer, make_trackers
 from textopt_cli.task.targets import Target
 from textopt_core import Result, SetupError
-from textopt_core.utils.formatting import fact
+from textopt_core.integration import fact
 
 _WINNER = "best-prompt"
 

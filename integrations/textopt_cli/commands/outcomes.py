@@ -13,10 +13,7 @@ from textopt_cli.console import Console, Exit, Outcome, short
 from textopt_cli.report import write_report
 from textopt_cli.wording import in_flags
 from textopt_core import Evaluation, Harvest, Result, SetupError
-from textopt_core.engine.measuring import Measured
-from textopt_core.engine.storage.folder import JOURNAL, claim_folder
-from textopt_core.protocols.result import gain_json
-from textopt_core.utils.formatting import fact
+from textopt_core.integration import JOURNAL, Measured, claim_folder, fact, gain_json
 
 Warned = TypeVar("Warned", Evaluation, Harvest, Result)
 

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 from textopt_cli.task.job import Job
 from textopt_cli.task.models import choose_model
 from textopt_core import Estimate, SetupError
-from textopt_core.run.optimize import stored_result
+from textopt_core.integration import read_result
 
 
 def plan_of(job: Job, options: SimpleNamespace, estimate: Estimate) -> dict[str, object]:
     sizes = estimate.split_sizes
     with suppress(SetupError):  # a resumed run keeps its splits
-        sizes = stored_result(options.run_dir).split_sizes if options.run_dir else sizes
+        sizes = read_result(options.run_dir).split_sizes if options.run_dir else sizes
     caps = {
         "${:g}": options.max_cost,
         "{:,} rollouts": options.max_calls,

@@ -15,8 +15,7 @@ from textopt_cli.data import promptfoo
 from textopt_cli.data.names import key
 from textopt_cli.data.nested import field_name, parsed, paths_of
 from textopt_core import SetupError
-from textopt_core.protocols.rows import ACCEPTED, RowReader
-from textopt_core.utils.messages import conversation, text_of
+from textopt_core.integration import ACCEPTED, RowReader, conversation, text_of
 
 _CHATS = ("messages", "conversation", "conversations", "contents", "input")
 _INPUTS = ("inputs", "input", "vars", "item")

@@ -18,7 +18,7 @@ from textopt_cli.data.promptfoo import assertions_of
 from textopt_cli.data.tables import Record, read_delimited
 from textopt_cli.data.workbooks import read_workbook
 from textopt_core import SetupError
-from textopt_core.protocols.rows import RowReader
+from textopt_core.integration import RowReader
 
 _PLACES_SHOWN = 5
 _TYPED = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")  # these tell "" from no value

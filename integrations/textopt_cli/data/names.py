@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from textopt_core import SetupError
-from textopt_core.utils.formatting import quoted
+from textopt_core.integration import quoted
 
 _GAPS = re.compile(r"[\s_\-\u200b]+")
 

@@ -17,7 +17,7 @@ from textopt_cli.data.promptfoo import ASSERTIONS, tests_of
 from textopt_cli.data.tables import Record
 from textopt_common.extras import needs_extra
 from textopt_core import SetupError
-from textopt_core.utils.messages import conversation
+from textopt_core.integration import conversation
 
 _NEXT_VALUE = re.compile(r"\S")
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")

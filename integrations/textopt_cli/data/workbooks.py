@@ -15,7 +15,7 @@ from textopt_cli.data.limits import check_size
 from textopt_cli.data.names import absent
 from textopt_cli.data.tables import Line, Record, likeliest_header, records, tidy
 from textopt_core import SetupError
-from textopt_core.utils.formatting import quoted
+from textopt_core.integration import quoted
 
 _DIGITS_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z\d:]+)""")

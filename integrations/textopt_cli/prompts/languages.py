@@ -10,8 +10,7 @@ from typing import Any
 
 from textopt_cli.prompts.document import Language
 from textopt_common.templates import FString, MessageTemplate
-from textopt_core.utils.json_values import as_text
-from textopt_core.utils.templates import lost_tags
+from textopt_core.integration import as_text, lost_tags
 
 TAG = re.compile(r"\{\{[-{#^&$>\s]*([^\W\d][\w -]*+)(?!:)[^{}]*\}\}|\{%.*?%\}")
 """A tag of mustache or Jinja, with the name of its variable."""

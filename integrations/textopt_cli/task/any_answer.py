@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from textopt_core import Score
-from textopt_core.metrics.metric import Metric
-from textopt_core.protocols.records import as_score
-from textopt_core.protocols.rows import ACCEPTED, RowReader
+from textopt_core.integration import ACCEPTED, Metric, RowReader, as_score
 
 
 class AnyAnswer:

@@ -10,8 +10,7 @@ from typing import Any
 from textopt_cli.data.nested import parsed
 from textopt_cli.data.promptfoo import assertions_of
 from textopt_core import Score, SetupError
-from textopt_core.metrics.comparisons import output_text, shown
-from textopt_core.utils.json_values import as_text
+from textopt_core.integration import as_text, output_text, shown
 
 
 def _is_json(text: str, schema: None) -> bool:

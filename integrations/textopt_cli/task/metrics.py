@@ -20,8 +20,7 @@ from textopt_cli.task.objects import is_reference, load_object
 from textopt_cli.task.rows import Rows, other_columns, reference_column
 from textopt_common.extras import needs_extra
 from textopt_core import SetupError
-from textopt_core.protocols.rows import ACCEPTED
-from textopt_core.utils.formatting import quoted
+from textopt_core.integration import ACCEPTED, quoted
 
 
 @dataclass(frozen=True)

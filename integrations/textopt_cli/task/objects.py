@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from textopt_core import SetupError
-from textopt_core.engine.storage.redaction import Redactor
+from textopt_core.integration import Redactor
 
 _REFERENCE = re.compile(r"(.+\.py|[\w.]+):([\w.]+)")
 

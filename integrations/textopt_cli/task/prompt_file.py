@@ -20,9 +20,8 @@ from textopt_cli.task.rows import Rows, reference_column, selector
 from textopt_cli.task.targets import Target, Texts
 from textopt_cli.task.variables import inputs_of, language_of
 from textopt_common.chat import DEMOS
-from textopt_core import Demo, SetupError, format_demos
-from textopt_core.utils.formatting import quoted
-from textopt_core.utils.templates import fill
+from textopt_core import Demo, SetupError, fill, format_demos
+from textopt_core.integration import quoted
 from textopt_litellm import LiteLLMAdapter
 
 

@@ -12,8 +12,7 @@ from textopt_cli.data.layouts import exported_inputs, holds_answer
 from textopt_cli.data.names import key
 from textopt_cli.data.nested import matching, parsed, paths_of, value_at
 from textopt_core import SetupError
-from textopt_core.protocols.rows import RowReader
-from textopt_core.utils.messages import conversation
+from textopt_core.integration import RowReader, conversation
 
 Rows = list[dict[str, Any]]
 

@@ -13,7 +13,7 @@ from textopt_cli.prompts.languages import TAG, tagged_language
 from textopt_cli.prompts.reading import PromptFile
 from textopt_cli.task.rows import Rows, columns_of, input_columns, named_inputs
 from textopt_core import SetupError
-from textopt_core.utils.formatting import quoted
+from textopt_core.integration import quoted
 
 # {name}, also inside the braces of JSON, but not {{name}}.
 _VARIABLE = re.compile(r"(?<!\{)\{([^\W\d]\w*)\}|(?<=\{)\{([^\W\d]\w*)\}(?!\})")

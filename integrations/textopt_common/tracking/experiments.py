@@ -8,18 +8,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from textopt_core.engine.storage.recording import StoredRow
-from textopt_core.engine.storage.redaction import Redactor
-from textopt_core.protocols.events import (
+from textopt_core import CandidateRecord, Outcome, Row
+from textopt_core.integration import (
     CandidateTested,
     CandidateValidated,
+    Json,
+    Redactor,
+    ResultData,
     RolloutFinished,
     RunStarted,
+    Source,
+    Split,
+    StoredRow,
+    digest,
+    gain_json,
 )
-from textopt_core.protocols.records import Outcome, Row, Split
-from textopt_core.protocols.result import CandidateRecord, Result, gain_json
-from textopt_core.protocols.rows import Source
-from textopt_core.utils.json_values import Json, digest
 
 SCORE = "score"
 
@@ -155,7 +158,7 @@ class RunView:
         rows = {row.id: self._form(row) for row in self._start.splits[split]}
         return Experiment(name, split, rows, entries, metadata)
 
-    def conclude(self, experiment: Experiment, result: Result) -> None:
+    def conclude(self, experiment: Experiment, result: ResultData) -> None:
         """Add what is known only at the end."""
         id = experiment.metadata["candidate_id"]
         warnings = [str(each) for each in result.warnings if each.code != "reporter_failed"]

@@ -7,10 +7,8 @@ from abc import ABC, abstractmethod
 
 from textopt_common.tracking.experiments import Service
 from textopt_common.tracking.upload import Settings, Upload
-from textopt_core.api.replay import replay_run
-from textopt_core.engine.storage.redaction import Redactor
-from textopt_core.errors import SetupError, TextoptError
-from textopt_core.protocols.events import Event, RunFinished, RunStarted
+from textopt_core import SetupError, TextoptError, replay_run
+from textopt_core.integration import Event, Redactor, RunFinished, RunStarted
 
 REQUEST_SECONDS = 20
 

@@ -16,11 +16,8 @@ from textopt_common.tracking.experiments import (
     RunView,
     Service,
 )
-from textopt_core.engine.providers.failures import Fault, classify, retry_after
-from textopt_core.engine.storage.redaction import Redactor
-from textopt_core.protocols import events
-from textopt_core.protocols.records import Outcome
-from textopt_core.utils.json_values import digest
+from textopt_core import Outcome, events
+from textopt_core.integration import Fault, Redactor, classify, digest, retry_after
 
 T = TypeVar("T")
 

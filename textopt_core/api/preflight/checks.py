@@ -17,7 +17,7 @@ from textopt_core.measurement.statistics import mostly_wins, smallest_gain
 from textopt_core.metrics.comparisons import shown
 from textopt_core.metrics.judge import Judge
 from textopt_core.protocols.records import Outcome
-from textopt_core.report.summary import stopped
+from textopt_core.protocols.result import stopped
 from textopt_core.utils.formatting import number, quoted
 
 SEED, EMPTIED, PADDED = "seed", "emptied", "padded"

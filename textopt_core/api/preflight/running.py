@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
@@ -136,14 +135,12 @@ def _splits(task: Task, training: Any, validation: Any, test: Any) -> Splits:
     """The splits of the search to come, whose budget is not this one."""
     if training is None and validation is None:
         raise SetupError("Give the rows: training_set, validation_set or both.")
-    search = copy.copy(task)
-    search.training_set, search.validation_set, search.test_set = training, validation, test
-    search.max_metric_calls = None
     if training is not None:
-        return make_splits(search, read_rows(search))
+        given = read_rows(task, training, validation, test)
+        return make_splits(task, given, hold_out=validation is None)
     tested = [] if test is None else checked_rows(task, test, "test", "test_set")
     given = Splits([], checked_rows(task, validation, "validation", "validation_set"), tested)
-    return make_splits(search, given)
+    return make_splits(task, given, hold_out=False)
 
 
 def _with_own_controls(

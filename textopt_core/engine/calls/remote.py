@@ -43,9 +43,9 @@ class RemoteRollouts:
     """Makes attempts on a run's workers."""
 
     def __init__(
-        self, workers: Workers, accounts: BudgetTracker, halt: Halt, redactor: Redactor
+        self, workers: Workers, budget: BudgetTracker, halt: Halt, redactor: Redactor
     ) -> None:
-        self._workers, self._accounts = workers, accounts
+        self._workers, self._budget = workers, budget
         self._halt, self._redactor = halt, redactor
         self._numbers = itertools.count()
 
@@ -54,7 +54,7 @@ class RemoteRollouts:
     ) -> Json:
         def check() -> None:  # the run may have stopped while this rollout waited for a worker
             self._halt.check()
-            self._accounts.admit(kind)
+            self._budget.admit(kind)
 
         place = attempt.iteration, attempt.phase, attempt.split, attempt.candidate_id
         begin = Begin(next(self._numbers), dict(texts), datum, place)

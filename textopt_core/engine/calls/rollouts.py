@@ -10,8 +10,9 @@ from textopt_core.engine.calls.call import Call
 from textopt_core.engine.calls.dispatcher import Dispatcher
 from textopt_core.engine.calls.remote import RemoteRollouts
 from textopt_core.engine.reporting.delivery import Reporting
-from textopt_core.engine.storage.candidates import TextStore
 from textopt_core.engine.storage.journal import outcome_from, rollout_key
+from textopt_core.engine.storage.recording import TextStore
+from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.plan import Plan
 from textopt_core.protocols.demos import Demo, format_demos, parse_demos
 from textopt_core.protocols.events import RolloutFinished
@@ -33,7 +34,7 @@ class Rollouts:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: Plan[Task],
         dispatcher: Dispatcher,
         reporting: Reporting,
         texts: TextStore,
@@ -98,7 +99,7 @@ class _RolloutCall(Attempt, Call):
         return self._rollouts.dispatcher.redactor.error(error)
 
     async def retry_metric(self, error: Exception) -> None:
-        await self._rollouts.dispatcher.retry_metric(self, error)
+        await self._rollouts.dispatcher.retrier.retry_metric(self, error)
 
     async def perform(self) -> Json:
         task, (candidate, row, _) = self._rollouts.task, self._trial
@@ -110,7 +111,7 @@ class _RolloutCall(Attempt, Call):
     def committed(self, body: Json) -> None:
         if (reporting := self._rollouts.reporting).is_heard:
             candidate, row, repeat = self._trial
-            spend = self._rollouts.dispatcher.accounts.spend()
+            spend = self._rollouts.dispatcher.budget.spend()
             outcome = outcome_from(row, body)
             reporting.send(
                 RolloutFinished(candidate, outcome, repeat, self.iteration, self.phase, spend)

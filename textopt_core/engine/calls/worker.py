@@ -173,7 +173,7 @@ class _HostedAttempt(Attempt):
 
 def _identity(adapter: Adapter) -> dict[str, str]:
     """The adapter's share of a run's fingerprint."""
-    bare = Task(seed_candidate={"": ""}, adapter=adapter, training_set=(), max_metric_calls=0)
+    bare = Task(seed_candidate={"": ""}, adapter=adapter)
     return system_fingerprint(bare)
 
 

@@ -47,6 +47,10 @@ class BudgetTracker:
         self._path = 0  # a checksum of the calls asked for, which differs once a resume branches
 
     @property
+    def caps_dollars(self) -> bool:
+        return bool(self._budget.max_cost_usd)
+
+    @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
 

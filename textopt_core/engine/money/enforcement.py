@@ -1,39 +1,81 @@
-"""Refuses a dollar cap that cannot be enforced."""
+"""Refuses a dollar cap that cannot be enforced, before a run and during it."""
 
 from __future__ import annotations
 
+from collections import Counter
+
 from textopt_core.engine.money.pricing import Pricing
+from textopt_core.engine.money.reservations import CALLS_TO_SEEM_FREE
 from textopt_core.engine.money.sdk_use import uses_an_sdk
+from textopt_core.engine.storage.charges import Kind, Totals
 from textopt_core.engine.task.options import Task
-from textopt_core.errors import SetupError
-from textopt_core.protocols.usage import Model, models_of
-from textopt_core.utils.calling import name_of
+from textopt_core.errors import RunError, SetupError
+from textopt_core.utils.json_values import Json
+from textopt_core.utils.options import option
+
+# A system need not call its model on every row.
+_MOST_ROLLOUTS_UNCHARGED = 32
 
 
 def check_dollars_can_be_counted(task: Task) -> None:
-    """Refuse a dollar cap that could not be enforced, whatever other caps there are."""
+    """Refuse a dollar cap unless the price of every model that may be called is known."""
     if task.max_cost_usd is None:
         return
-
-    def known(models: tuple[Model, ...] | None, code: object) -> tuple[Model, ...] | None:
-        return () if models is None and uses_an_sdk(code) else models
-
-    spenders = {"the system": known(task.adapter.models, task.adapter)}
-    if task.reflect is not None:
-        name = f"the reflection model {name_of(task.reflect)!r}"
-        spenders[name] = known(models_of(task.reflect), task.reflect)
-    if (propose := task.adapter.propose) is not None:
-        spenders["the adapter's propose"] = known(models_of(propose), propose)
-    if unknown := [spender for spender, models in spenders.items() if models is None]:
+    spenders = task.spenders()
+    if unknown := [s.description for s in spenders if s.models is None and not uses_an_sdk(s.code)]:
         raise SetupError(
-            f"max_cost_usd cannot be enforced: the price of {' and '.join(unknown)} is unknown. "
-            'Mark each function that calls a model with @textopt.calls_model("name"), call '
-            "textopt.record_usage(...) in it and, for a model with no public price, pass prices=. "
-            "Mark one that is free with @textopt.calls_model(). Or leave out max_cost_usd, and cap "
-            "max_metric_calls."
+            _unenforceable(f"the price of {' and '.join(unknown)} is unknown")
+            + 'Mark each function that calls a model with @textopt.calls_model("name"), call '
+            "textopt.record_usage(...) in it and, for a model with no public price, pass "
+            f"{option('prices')}. Mark one that is free with @textopt.calls_model(). Or cap "
+            f"{option('max_metric_calls')} instead."
         )
     pricing = Pricing(task.prices)
-    for models in spenders.values():
-        for model in models or ():
-            if not pricing.knows(model):
-                raise SetupError(Pricing.refusal(model.name))
+    for model in (model for each in spenders for model in each.models or ()):
+        if not pricing.knows(model):
+            raise SetupError(_no_price(model.name))
+
+
+class UsageCheck:
+    """Ends a run under a dollar cap when its calls turn out to have no price or no usage."""
+
+    def __init__(self, task: Task, pricing: Pricing) -> None:
+        self._is_capped, self._pricing = bool(task.max_cost_usd), pricing
+        self._spenders = task.spenders()
+        self._uncharged: Counter[Kind] = Counter()
+
+    def check(self, kind: Kind, body: Json, totals: Totals) -> None:
+        """Raise if the call that has just been stored shows that dollars are not being counted."""
+        if not self._is_capped:
+            return
+        if call := self._pricing.unpriced:
+            has_usage = call.input_tokens or call.output_tokens
+            raise RunError(_no_price(call.model) if has_usage else _no_usage(call.model))
+        is_unanswered = body.get("status") == "failed" or body.get("text") == ""
+        if totals.charges[kind].model_calls or is_unanswered:
+            return
+        self._uncharged[kind] += 1
+        if kind == "reflection":
+            models, most = self._spenders[-1].models, 1
+        else:
+            models = self._spenders[0].models
+            most = _MOST_ROLLOUTS_UNCHARGED if models else CALLS_TO_SEEM_FREE
+        if models != () and self._uncharged[kind] >= most:
+            raise RunError(_no_usage(models[0].name if models else "an undeclared model"))
+
+
+def _unenforceable(cause: str) -> str:
+    return f"{option('max_cost_usd')} cannot be enforced: {cause}. "
+
+
+def _no_price(model: str) -> str:
+    example = option("prices", f"{{{model!r}: textopt.Price(input=..., output=...)}}")
+    cause = f"the price of {model!r} is unknown"
+    return _unenforceable(cause) + f"Give it in dollars a million tokens: {example}."
+
+
+def _no_usage(model: str) -> str:
+    return _unenforceable(f"{model!r} reports no usage") + (
+        "Turn usage on in its client; in your own function, call textopt.record_usage(...) with "
+        "its tokens."
+    )

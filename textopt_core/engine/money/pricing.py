@@ -91,20 +91,6 @@ class Pricing:
             )
         return total
 
-    @staticmethod
-    def refusal(model: str) -> str:
-        return (
-            f"max_cost_usd cannot be enforced: the price of {model!r} is unknown. Give it in "
-            f"dollars a million tokens: prices={{{model!r}: textopt.Price(input=..., output=...)}}."
-        )
-
-    @staticmethod
-    def silence(model: str) -> str:
-        return (
-            f"max_cost_usd cannot be enforced: {model!r} reports no usage. Turn usage on in its "
-            "client; in your own function, call textopt.record_usage(...) with its tokens."
-        )
-
     def _dollars(self, call: ModelCall) -> float | None:
         names = call.model, call.model.partition("/")[2], call.answered_by or call.model
         price = next((self._prices[name] for name in names if name in self._prices), None)

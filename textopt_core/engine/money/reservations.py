@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
-from textopt_core.engine.calls.call import Call
 from textopt_core.engine.money.budget import BudgetTracker
-from textopt_core.engine.storage.charges import PICO, Charge
+from textopt_core.engine.storage.charges import PICO, Charge, Kind
 from textopt_core.engine.storage.journal import Journal
 from textopt_core.errors import SearchStopped
 
@@ -17,6 +17,15 @@ from textopt_core.errors import SearchStopped
 CALLS_TO_SEEM_FREE = 8
 # Rows can differ a thousandfold in what they cost. The margin for that is gone after ten rollouts.
 _FIRST_MARGIN = 1_000
+
+
+class Payable(Protocol):
+    """What a reservation needs to know of a call. `size` is about the characters that it sends."""
+
+    kind: Kind
+
+    @property
+    def size(self) -> int: ...
 
 
 @dataclass
@@ -34,7 +43,7 @@ class _Costs:
     def is_known(self) -> bool:
         return self.paid_calls > 0 or self.free_calls >= CALLS_TO_SEEM_FREE
 
-    def upper_estimate(self, call: Call) -> float:
+    def upper_estimate(self, call: Payable) -> float:
         margin = max(1, self.first_margin / max(1, self.paid_calls) ** 3)
         return margin * self.highest * max(1, call.size / self.largest_size)
 
@@ -46,15 +55,15 @@ class Reservations:
     is alone is refused only if the average cost is more than what is left.
     """
 
-    def __init__(self, accounts: BudgetTracker, journal: Journal, is_capped: bool) -> None:
-        self._accounts, self._journal, self._is_capped = accounts, journal, is_capped
+    def __init__(self, budget: BudgetTracker, journal: Journal, is_capped: bool) -> None:
+        self._budget, self._journal, self._is_capped = budget, journal, is_capped
         rollouts = _Costs(_FIRST_MARGIN)
         self._costs = {"rollout": rollouts, "test": rollouts, "reflection": _Costs()}
         self._held: list[float] = []
         self._queue, self._released = asyncio.Lock(), asyncio.Event()
 
     @asynccontextmanager
-    async def hold(self, call: Call) -> AsyncIterator[None]:
+    async def hold(self, call: Payable) -> AsyncIterator[None]:
         if not self._is_capped:
             yield
             return
@@ -63,10 +72,7 @@ class Reservations:
             while self._held and not self._fits(call, costs):
                 self._released.clear()
                 await self._released.wait()
-        if (
-            not self._held
-            and self._average(call) > self._accounts.dollars_left(call.kind) + 1 / PICO
-        ):
+        if not self._held and self._average(call) > self._budget.dollars_left(call.kind) + 1 / PICO:
             raise SearchStopped("max_cost_usd")
         self._held.append(dollars := costs.upper_estimate(call))
         costs.in_flight += 1
@@ -77,7 +83,7 @@ class Reservations:
             costs.in_flight -= 1
             self._released.set()
 
-    def note_cost(self, call: Call, charge: Charge, *, has_failed: bool) -> None:
+    def note_cost(self, call: Payable, charge: Charge, *, has_failed: bool) -> None:
         costs = self._costs[call.kind]
         if self._is_capped and charge.picodollars:
             costs.paid_calls += 1
@@ -86,12 +92,12 @@ class Reservations:
         elif not has_failed:
             costs.free_calls += 1
 
-    def _fits(self, call: Call, costs: _Costs) -> bool:
+    def _fits(self, call: Payable, costs: _Costs) -> bool:
         if costs.in_flight and not costs.is_known:
             return False
         needed = sum(self._held) + costs.upper_estimate(call)
-        return needed <= self._accounts.dollars_left(call.kind)
+        return needed <= self._budget.dollars_left(call.kind)
 
-    def _average(self, call: Call) -> float:
+    def _average(self, call: Payable) -> float:
         totals = self._journal.totals
         return totals.charges[call.kind].picodollars / PICO / max(1, totals.calls[call.kind])

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.options import SearchTask
 from textopt_core.protocols.records import Row
 from textopt_core.utils.json_values import CUT, Json, JsonConverter, as_text
 
@@ -23,7 +23,7 @@ _LEAST_RECORD = 1_500
 _LEAST_TEXT = 40
 
 
-def row_record(task: Task, row: Row) -> Record:
+def row_record(task: SearchTask, row: Row) -> Record:
     """A row that was not run: its input, and its reference answer if it has one."""
     plain = JsonConverter()
     record = {"Input": plain(task.adapter.reader.input(row.datum))}

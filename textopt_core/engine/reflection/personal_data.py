@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import Plan
 from textopt_core.measurement.splitting import are_classes, labels_of
 from textopt_core.utils.json_values import Json
@@ -74,7 +75,7 @@ class PersonalDataMask:
         return masked(value)
 
 
-def mask_for(plan: Plan) -> Callable[[Json], Json]:
+def mask_for(plan: Plan[SearchTask]) -> Callable[[Json], Json]:
     """A run's mask. What the user wrote, and the names of classes, are no row's data."""
     task, data = plan.task, [row.datum for row in plan.splits.training]
     if task.allow_personal_data:

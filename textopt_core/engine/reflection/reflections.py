@@ -37,6 +37,7 @@ from textopt_core.engine.reflection.replies import (
     without_reasoning,
 )
 from textopt_core.engine.reporting.delivery import Reporting
+from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import Plan, describe
 from textopt_core.protocols.demos import Demo
 from textopt_core.protocols.events import ReflectionFinished
@@ -113,7 +114,9 @@ class Draft(NamedTuple):
 class Reflections:
     """Each asking of a prompt is a new sample, journaled under the prompt and its number."""
 
-    def __init__(self, plan: Plan, dispatcher: Dispatcher, reporting: Reporting) -> None:
+    def __init__(
+        self, plan: Plan[SearchTask], dispatcher: Dispatcher, reporting: Reporting
+    ) -> None:
         self.dispatcher, self.reporting = dispatcher, reporting
         self._task, self._components = plan.task, plan.components
         # A resume with another model, or a higher token limit, must not replay the old replies.
@@ -240,10 +243,10 @@ class Reflections:
         return _ReflectionCall(self, key, lambda: as_async(model)(argument), prompt, iteration)
 
     async def _run(self, calls: list[Call]) -> list[Json]:
-        accounts = self.dispatcher.accounts
-        before = accounts.seconds, self.dispatcher.journal.totals.calls["reflection"]
+        budget = self.dispatcher.budget
+        before = budget.seconds, self.dispatcher.journal.totals.calls["reflection"]
         bodies = await self.dispatcher.run(calls)
-        accounts.note_reflections(*before)
+        budget.note_reflections(*before)
         return bodies
 
 
@@ -270,7 +273,7 @@ class _ReflectionCall(Call):
     def committed(self, body: Json) -> None:
         if self._owner.reporting.is_heard:
             dispatcher = self._owner.dispatcher
-            prompt, spend = dispatcher.redactor.clean(self._prompt), dispatcher.accounts.spend()
+            prompt, spend = dispatcher.redactor.clean(self._prompt), dispatcher.budget.spend()
             self._owner.reporting.send(
                 ReflectionFinished(prompt, body["text"], self._iteration, spend)
             )

@@ -1,9 +1,11 @@
-"""A progress line for terminals and notebooks."""
+"""Shows progress as a bar in terminals and notebooks, and elsewhere as a line every 30 seconds."""
 
 from __future__ import annotations
 
 import sys
 import time
+from datetime import timedelta
+from typing import Any
 
 from textopt_core.protocols.events import (
     Budget,
@@ -12,53 +14,48 @@ from textopt_core.protocols.events import (
     ReflectionFinished,
     RolloutFinished,
     RunFinished,
-    RunStarted,
     Spend,
 )
 
-
-def is_watched() -> bool:
-    """Whether a person can see a line that redraws itself."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
+_SECONDS_BETWEEN_LINES = 30.0
 
 
 class Progress:
     """Shows the spend against each cap, the best score against the seed's, and the time left."""
 
-    def __init__(self) -> None:
-        from tqdm import tqdm
-
-        class Bar(tqdm):  # type: ignore[misc]
-            monitor_interval = 0  # tqdm's monitor is a thread that would outlive the run
-
-        self._bar = Bar(total=1, bar_format="{desc} |{bar}|", leave=False, dynamic_ncols=True)
-        self._budget = Budget()
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self._bar = budget, _bar() if _can_redraw() else None
+        self._seconds_between = 0.1 if self._bar is not None else _SECONDS_BETWEEN_LINES
         self._first: Spend | None = None
         self._spend = Spend(0, 0, 0)
         self._seed: float | None = None
         self._best: float | None = None
         self._tested = 0
-        self._drawn = 0.0
+        self._drawn = time.monotonic() if self._bar is None else 0.0
 
     def on_event(self, event: Event) -> None:
         match event:
-            case RunStarted():
-                self._budget = event.budget
             case RolloutFinished() | ReflectionFinished():
                 self._first, self._spend = self._first or event.spend, event.spend
                 self._tested += isinstance(event, RolloutFinished) and event.phase == "test"
-                if time.monotonic() - self._drawn < 0.1:
-                    return
             case LeaderChanged(record):
                 self._best = record.score
                 self._seed = self._seed if record.id else record.score
             case RunFinished():
-                self._bar.close()
+                self.close()
                 return
-        self._drawn = time.monotonic()
-        self._bar.n = min(1.0, max(self._shares(self._spend)))
-        self._bar.set_description_str(", ".join(self._facts()))
+        is_news = isinstance(event, LeaderChanged) and self._bar is not None
+        if is_news or time.monotonic() - self._drawn >= self._seconds_between:
+            self._drawn, line = time.monotonic(), ", ".join(self._facts())
+            if self._bar is not None:
+                self._bar.n = min(1.0, max(self._shares(self._spend)))
+                self._bar.set_description_str(line)
+            elif sys.stderr is not None:
+                print(f"textopt: {line}", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
     def _shares(self, spend: Spend) -> list[float]:
         used = (spend.metric_calls, spend.cost_usd, spend.seconds)
@@ -79,7 +76,7 @@ class Progress:
         if self._tested:
             facts.append(f"test rollout {self._tested}")
         elif (left := self._seconds_left()) is not None:
-            facts.append(f"{self._bar.format_interval(left)} left")
+            facts.append(f"{timedelta(seconds=round(left))} left")
         return facts
 
     def _seconds_left(self) -> float | None:
@@ -90,3 +87,18 @@ class Progress:
         shares = zip(self._shares(self._first), self._shares(self._spend), strict=True)
         left = [max(0, 1 - now) * seconds / (now - then) for then, now in shares if now > then]
         return min(left, default=None)
+
+
+def _can_redraw() -> bool:
+    """Whether a person can see a line that redraws itself."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def _bar() -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        monitor_interval = 0  # tqdm's monitor is a thread that would outlive the run
+
+    return Bar(total=1, bar_format="{desc} |{bar}|", leave=False, dynamic_ncols=True)

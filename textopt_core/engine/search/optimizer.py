@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from textopt_core.engine.search.search import Search
 from textopt_core.engine.task.plan import Outline
-
-if TYPE_CHECKING:
-    from textopt_core.engine.search.search import Search
 
 
 class Optimizer(ABC):

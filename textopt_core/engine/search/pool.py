@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
-from weakref import WeakValueDictionary
 
 from textopt_core.engine.reporting.delivery import Reporting
-from textopt_core.engine.search.sharing import SharedTexts
+from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import Plan
 from textopt_core.measurement.figures import Figures
 from textopt_core.measurement.scale import RowScore, Scale
@@ -23,25 +22,25 @@ class CandidatePool:
     """Checks proposals, and keeps one record for each."""
 
     def __init__(
-        self, plan: Plan, scale: Scale, reporting: Reporting, on_new_leader: Callable[[], None]
+        self,
+        plan: Plan[SearchTask],
+        scale: Scale,
+        reporting: Reporting,
+        on_new_leader: Callable[[], None],
     ) -> None:
         self._plan, self._scale, self._reporting = plan, scale, reporting
         self._on_new_leader = on_new_leader
-        self._by_content: dict[str, int] = {}
-        self._texts: list[SharedTexts] = []
-        # A candidate holds its whole texts, so it lives only while the search refers to it.
-        self._in_use: WeakValueDictionary[int, Candidate] = WeakValueDictionary()
+        self._by_content: dict[str, Candidate] = {}
         self.records: list[CandidateRecord] = []
         self.row_scores: dict[int, tuple[RowScore, ...]] = {}
         self.seed = self.leader = self._add(plan.task.seed_candidate, (), "seed", 0)
-        self._by_content[_content(self.seed.texts)] = self.seed.id
+        self._by_content[_content(self.seed.texts)] = self.seed
         self.optimizer_picks = False
         self.admitted = 0
         self.refused_in_a_row = 0
 
     def find(self, texts: Mapping[str, str]) -> Candidate | None:
-        id = self._by_content.get(_content({**self.seed.texts, **texts}))
-        return None if id is None else self._in_use.get(id) or self._candidate(id, self._texts[id])
+        return self._by_content.get(_content({**self.seed.texts, **texts}))
 
     def admit(
         self,
@@ -58,8 +57,8 @@ class CandidatePool:
             if text != before[name]:
                 objection = objection or self._objection(name, text)
         if not objection:
-            twin = self._by_content.setdefault(_content(child.texts), child.id)
-            objection = None if twin == child.id else f"it repeats candidate {twin}"
+            twin = self._by_content.setdefault(_content(child.texts), child)
+            objection = None if twin is child else f"it repeats candidate {twin.id}"
         if objection:
             self.refused_in_a_row += 1
             self.reject(child, objection)
@@ -76,7 +75,7 @@ class CandidatePool:
 
     def update(self, candidate: Candidate, **changes: Any) -> CandidateRecord:
         id = candidate.id
-        self.records[id] = replace(self.records[id], texts=self._texts[id], **changes)
+        self.records[id] = replace(self.records[id], **changes)
         return self.records[id]
 
     def add_validation(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
@@ -115,17 +114,9 @@ class CandidatePool:
     def _add(
         self, texts: Mapping[str, str], parents: Sequence[Candidate], source: str, iteration: int
     ) -> Candidate:
-        id, parent_ids = len(self.records), tuple(parent.id for parent in parents)
-        self._texts.append(SharedTexts(texts, self._texts[parent_ids[0]] if parents else None))
-        self.records.append(CandidateRecord(id, self._texts[id], parent_ids, source, iteration))
-        return self._candidate(id, texts)
-
-    def _candidate(self, id: int, texts: Mapping[str, str]) -> Candidate:
-        record = self.records[id]
-        candidate = self._in_use[id] = Candidate(
-            id, MappingProxyType(dict(texts)), record.parents, record.source, record.iteration
-        )
-        return candidate
+        id, lineage = len(self.records), (tuple(each.id for each in parents), source, iteration)
+        self.records.append(CandidateRecord(id, dict(texts), *lineage))
+        return Candidate(id, MappingProxyType(dict(texts)), *lineage)
 
     def _objection(self, name: str, text: str) -> str | None:
         component, cap = self._plan.components[name], self._plan.task.length_cap(name)

@@ -11,10 +11,11 @@ from textopt_core.engine.reflection.reflections import Draft, Edit, Reflections,
 from textopt_core.engine.search.effect import Effect
 from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.search.seed_changes import SeedChanges
-from textopt_core.engine.task.plan import Plan
+from textopt_core.engine.task.options import SearchTask
+from textopt_core.engine.task.plan import Plan, outline_of
 from textopt_core.errors import SearchStopped
 from textopt_core.measurement.scale import RowScore, Scale
-from textopt_core.protocols.demos import Demo, format_demos
+from textopt_core.protocols.demos import Demo, demo_origin, format_demos
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.text_model import Reply
@@ -45,13 +46,13 @@ class Search:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: Plan[SearchTask],
         pool: CandidatePool,
         scale: Scale,
         rollouts: Rollouts,
         reflections: Reflections,
     ) -> None:
-        self.task, self.outline, self.components = plan.task, plan.outline, plan.components
+        self.task, self.outline, self.components = plan.task, outline_of(plan), plan.components
         self.training, self.validation = plan.splits.training, plan.splits.validation
         self.seed, self.scale = pool.seed, scale
         self.rng = random.Random(plan.task.seed)
@@ -62,7 +63,7 @@ class Search:
         self.reached: set[str] = set()
         self.effect = Effect()
         self._pool, self._rollouts, self._reflections = pool, rollouts, reflections
-        self._accounts = rollouts.dispatcher.accounts
+        self._budget = rollouts.dispatcher.budget
         self._last_use = self._idle = 0
         self._cap_on_reflection: str | None = None
         self._seed_changes = SeedChanges(self, pool, reflections)
@@ -87,12 +88,12 @@ class Search:
     @property
     def rollouts_used(self) -> int:
         """How many distinct trials this search has asked for, whether replayed or paid for now."""
-        return self._accounts.used.calls["rollout"]
+        return self._budget.used.calls["rollout"]
 
     @property
     def reflections_used(self) -> int:
         """How many reflections this search has asked for, whether replayed or paid for now."""
-        return self._accounts.used.calls["reflection"]
+        return self._budget.used.calls["reflection"]
 
     def remaining(self) -> int:
         """How many more rollouts the tightest cap can pay for; an estimate for dollars and time."""
@@ -113,7 +114,7 @@ class Search:
         sweep = len(self.validation)
         count = min(
             max(0, self.remaining() - sweep) // max(1, rollouts_each),
-            self._accounts.reflections_left(sweep, rollouts_each)[0],
+            self._budget.reflections_left(sweep, rollouts_each)[0],
         )
         needs_price = self.task.max_cost_usd or self.task.max_seconds
         return min(1, count) if needs_price and not self.reflections_used else count
@@ -149,12 +150,12 @@ class Search:
     async def run(self, trials: Sequence[Trial], phase: str = "minibatch") -> list[Outcome]:
         """Run any trials at once."""
         self._end_if_idle()
-        before = self._accounts.spend()
+        before = self._budget.spend()
         outcomes = await self._rollouts.run(trials, phase, self.iteration)
         if phase == "validation":
-            self._accounts.note_validation(before, len(self.validation))
+            self._budget.note_validation(before, len(self.validation))
         elif self.task.max_seconds:
-            self._accounts.note_slowdown(before, 2 * self.task.concurrency)
+            self._budget.note_slowdown(before, 2 * self.task.concurrency)
         self.scale.observe(outcomes)
         self.effect.observe(trials, outcomes)
         self.warnings += (w for w in self.task.adapter.review(outcomes) if w not in self.warnings)
@@ -235,9 +236,7 @@ class Search:
 
     def origin(self, row: Row) -> str:
         """The `origin` of a demo made from this row, which is never sent with that demo."""
-        if row.split != "training":
-            raise ValueError("Demos may come from training rows only.")
-        return self.task.adapter.reader.origin(row.datum)
+        return demo_origin(self.task.adapter.reader, row)
 
     def origin_of(self, demo: Demo) -> str:
         """The `origin` of a demo that was read back from a candidate's text."""
@@ -294,13 +293,13 @@ class Search:
             return "no_new_proposals"
         if self.scale.has_no_signal and self._pool.admitted >= _MAX_WITHOUT_SIGNAL:
             return "no_signal"
-        if self._accounts.is_endless and self._pool.admitted >= _MAX_WITHOUT_CHARGE:
+        if self._budget.is_endless and self._pool.admitted >= _MAX_WITHOUT_CHARGE:
             return "nothing_charged"
         return None
 
     async def _draft(self, revisions: list[Revision]) -> list[Draft]:
         """Ask for as many as leave the last sweep its time and money. If none, end the search."""
-        count, cap = self._accounts.reflections_left(len(self.validation), 0)
+        count, cap = self._budget.reflections_left(len(self.validation), 0)
         if revisions and not count:
             self._cap_on_reflection = cap
         unasked = [

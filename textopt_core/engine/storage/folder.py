@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Literal
 
 from textopt_core.errors import SetupError
 
@@ -32,7 +31,7 @@ class AttemptCounter:
         self._memory[:] = self.value.to_bytes(_COUNTER_BYTES, "little")
 
 
-def named_folder(run_dir: str | os.PathLike[str] | Literal[True] | None) -> Path | None:
+def named_folder(run_dir: str | os.PathLike[str] | bool | None) -> Path | None:
     """The folder that the user named, if they did."""
     if run_dir is None or isinstance(run_dir, bool):
         return None
@@ -41,10 +40,10 @@ def named_folder(run_dir: str | os.PathLike[str] | Literal[True] | None) -> Path
 
 @contextmanager
 def claim_folder(
-    run_dir: str | os.PathLike[str] | Literal[True] | None,
+    run_dir: str | os.PathLike[str] | bool | None,
 ) -> Iterator[tuple[Path | None, AttemptCounter]]:
     """Create the folder if need be, and hold it against other runs."""
-    if run_dir is None or run_dir is False:  # type: ignore[comparison-overlap]
+    if run_dir is None or run_dir is False:
         yield None, AttemptCounter(bytearray(_COUNTER_BYTES))
         return
     from filelock import FileLock, Timeout

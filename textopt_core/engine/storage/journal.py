@@ -4,40 +4,27 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from textopt_core.engine.storage.charges import FREE, Charge, Kind, Totals
+from textopt_core.engine.storage.charges import FREE, Charge, Kind
 from textopt_core.engine.storage.folder import JOURNAL, AttemptCounter
 from textopt_core.engine.storage.redaction import MARKER
-from textopt_core.errors import RunError, SetupError
+from textopt_core.engine.storage.schema import (
+    CHARGE_COLUMNS,
+    SCHEMA,
+    DamagedJournal,
+    as_setup_error,
+    check_integrity,
+    has_schema,
+    read_calls,
+    read_table,
+)
+from textopt_core.errors import RunError
 from textopt_core.protocols.records import Outcome, Row, Step
 from textopt_core.utils.json_values import Json
 
-FORMAT = 1
-
-# A call without a key is an attempt that was paid for but gave no result.
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE candidates (digest TEXT PRIMARY KEY, texts TEXT NOT NULL);
-CREATE TABLE readings (position TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE calls (
-    id INTEGER PRIMARY KEY, kind TEXT NOT NULL, key TEXT, body TEXT,
-    model_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER,
-    picodollars INTEGER, unpriced INTEGER
-);
-CREATE TABLE rows (id TEXT PRIMARY KEY, form TEXT NOT NULL);
-CREATE TABLE moments (
-    call INTEGER PRIMARY KEY, iteration INTEGER, phase TEXT,
-    metric_calls INTEGER, cost_usd REAL, seconds REAL
-);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-_CHARGE = ", ".join(Charge._fields)
 _RECORDS_IN_A_STATEMENT = 128
 _MOST_IN_FLIGHT = 100_000
 _KIB_IN_MEMORY = 128 * 1024
@@ -70,19 +57,19 @@ class Journal:
         self._path = path or "in the temporary folder"
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
-            with _readable(self._path):
-                is_started = _is_started(self._db, self._path)
+            with as_setup_error(self._path):
+                is_started = has_schema(self._db, self._path)
                 if attempts.value and not is_started:
-                    raise _Damage(f"it is empty, though {attempts.value} calls were made")
+                    raise DamagedJournal(f"it is empty, though {attempts.value} calls were made")
                 self._db.execute(f"PRAGMA journal_mode = {'WAL' if folder else 'MEMORY'}")
                 self._db.execute("PRAGMA synchronous = NORMAL")
                 if not folder:
                     self._db.execute(f"PRAGMA cache_size = -{_KIB_IN_MEMORY}")
                 if not is_started:
-                    self._db.executescript(_SCHEMA)
-                _check(self._db)
-                self.facts = _facts(self._db)
-                self.totals, self._ids = _calls(self._db)
+                    self._db.executescript(SCHEMA)
+                check_integrity(self._db)
+                self.facts = read_table(self._db, "facts")
+                self.totals, self._ids = read_calls(self._db)
                 self._charge_calls_lost_to_a_kill()
         except BaseException:
             self.close()
@@ -99,7 +86,7 @@ class Journal:
         if (id := self._ids.get(key)) is None:
             return None
         body, *charge = self._execute(
-            f"SELECT body, {_CHARGE} FROM calls WHERE id = ?", (id,)
+            f"SELECT body, {CHARGE_COLUMNS} FROM calls WHERE id = ?", (id,)
         ).fetchone()
         return json.loads(self._unmask(body)), Charge(*charge)
 
@@ -138,7 +125,7 @@ class Journal:
         """Keep what these calls cost, but forget their results, so that they are made again."""
         for key in self._ids.keys() & keys:
             self._execute("UPDATE calls SET key = NULL WHERE id = ?", (self._ids[key],))
-        self.totals, self._ids = _calls(self._db)
+        self.totals, self._ids = read_calls(self._db)
 
     def put(self, **facts: Json) -> None:
         """Store facts about the run, all or none."""
@@ -191,65 +178,12 @@ class Journal:
         """Their usage died with them, so each is taken to have cost what the average call did."""
         recorded = self.totals.calls.total() + self.totals.extra_attempts
         if self.attempts.value - recorded > _MOST_IN_FLIGHT:
-            raise _Damage("the file `attempts` beside it is damaged, and can be deleted")
+            raise DamagedJournal("the file `attempts` beside it is damaged, and can be deleted")
         spent = zip(*self.totals.charges.values(), strict=True)
         average = Charge(*(-(-sum(part) // max(recorded, 1)) for part in spent))
         for _ in range(self.attempts.value - recorded):
             self.commit("rollout", None, None, average)
         self.attempts.add(max(0, recorded - self.attempts.value))
-
-
-@contextmanager
-def _readable(path: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except SetupError:
-        raise
-    # Damaged bytes come back as values of any type, and a full disk shows on the first write.
-    except (sqlite3.Error, _Damage, RunError, OSError, ValueError, TypeError, KeyError) as error:
-        cause = error.cause if isinstance(error, RunError) else error
-        raise SetupError(
-            f"The journal {path} cannot be read: {cause}. It was left as it is."
-        ) from error
-
-
-class _Damage(Exception):
-    """Says what is wrong with a journal that SQLite can open."""
-
-
-def _check(db: sqlite3.Connection) -> None:
-    """Find damage now: met halfway through a replay, it would cost the stored result."""
-    (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok":
-        raise _Damage(f"it is damaged ({verdict.splitlines()[-1]})")
-    for (text,) in db.execute(
-        "SELECT body FROM calls WHERE key IS NOT NULL UNION ALL SELECT value FROM readings"
-    ):
-        json.loads(text)
-
-
-def _is_started(db: sqlite3.Connection, path: Path | str) -> bool:
-    (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT:
-        raise SetupError(f"The journal {path} has format {version}. Upgrade textopt to open it.")
-    return bool(version)
-
-
-def _facts(db: sqlite3.Connection) -> dict[str, Json]:
-    return _pairs(db, "facts")
-
-
-def _pairs(db: sqlite3.Connection, table: str) -> dict[str, Json]:
-    return {name: json.loads(value) for name, value in db.execute(f"SELECT * FROM {table}")}
-
-
-def _calls(db: sqlite3.Connection) -> tuple[Totals, dict[str, int]]:
-    totals, ids = Totals(), {}
-    for id, kind, key, *charge in db.execute(f"SELECT id, kind, key, {_CHARGE} FROM calls"):
-        totals.add(kind, Charge(*charge), extra=key is None)
-        if key is not None:
-            ids[key] = id
-    return totals, ids
 
 
 def outcome_from(row: Row, body: Json) -> Outcome:

@@ -9,25 +9,25 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from textopt_core.engine.storage.charges import Totals
+from textopt_core.engine.storage.charges import Totals, spend_fields
 from textopt_core.engine.storage.folder import JOURNAL
-from textopt_core.engine.storage.journal import (
-    RolloutPosition,
-    _calls,
-    _check,
-    _facts,
-    _is_started,
-    _pairs,
-    _readable,
+from textopt_core.engine.storage.journal import RolloutPosition
+from textopt_core.engine.storage.recording import PROPOSAL
+from textopt_core.engine.storage.redaction import MARKER, Redactor
+from textopt_core.engine.storage.schema import (
+    as_setup_error,
+    check_integrity,
+    has_schema,
+    read_calls,
+    read_table,
 )
-from textopt_core.engine.storage.recording import recorded_proposals
 from textopt_core.errors import SetupError
-from textopt_core.protocols.result import CandidateRecord, Result
-from textopt_core.run.optimize import stored_result
+from textopt_core.protocols.result import CandidateRecord, ResultData
 from textopt_core.utils.json_values import Json, digest
 
 
@@ -54,18 +54,12 @@ class JournalContents(NamedTuple):
 def read_facts(folder: Path | None) -> dict[str, Json]:
     """The facts of a stored run, which may be going on. Empty if there is none."""
     with _reading(folder) as db:
-        return _facts(db) if db else {}
-
-
-def read_texts(folder: Path) -> dict[str, Json]:
-    """The texts of each candidate, by digest."""
-    with _reading(folder) as db:
-        return _pairs(db, "candidates") if db else {}
+        return read_table(db, "facts") if db else {}
 
 
 def read_totals(folder: Path) -> Totals:
     with _reading(folder) as db:
-        return _calls(db)[0] if db else Totals()
+        return read_calls(db)[0] if db else Totals()
 
 
 def read_history(folder: Path) -> JournalContents:
@@ -73,7 +67,7 @@ def read_history(folder: Path) -> JournalContents:
         if db is None:
             return JournalContents({}, {}, {}, [])
         db.execute("BEGIN")  # one view of a run that may be going on
-        _check(db)
+        check_integrity(db)
         rollouts = []
         for key, body, *at in db.execute(
             f"SELECT key, body, {', '.join(RolloutPosition._fields)} FROM calls LEFT JOIN moments "
@@ -84,7 +78,9 @@ def read_history(folder: Path) -> JournalContents:
             rollouts.append(
                 StoredRollout(candidate, split, row_id, int(repeat), json.loads(body), moment)
             )
-        return JournalContents(_facts(db), _pairs(db, "candidates"), _pairs(db, "rows"), rollouts)
+        return JournalContents(
+            read_table(db, "facts"), read_table(db, "candidates"), read_table(db, "rows"), rollouts
+        )
 
 
 @contextmanager
@@ -92,8 +88,8 @@ def _reading(folder: Path | None) -> Iterator[sqlite3.Connection | None]:
     if folder is None or not (path := folder / JOURNAL).is_file():
         yield None
         return
-    with _readable(path), _writable(path) as usable, closing(sqlite3.connect(usable)) as db:
-        yield db if _is_started(db, path) else None
+    with as_setup_error(path), _writable(path) as usable, closing(sqlite3.connect(usable)) as db:
+        yield db if has_schema(db, path) else None
 
 
 @contextmanager
@@ -119,15 +115,41 @@ class StoredRun(NamedTuple):
         digests: For each that was run, its name in `history`.
     """
 
-    result: Result
+    result: ResultData
     history: JournalContents
     records: dict[int, CandidateRecord]
     digests: dict[int, str]
 
 
+def read_result(run_dir: str | os.PathLike[str], *, with_credentials: bool = False) -> ResultData:
+    """The result that a run last stored, with all that has been paid since.
+
+    Credentials in its texts are not stored. `with_credentials` restores them from the environment.
+    """
+    folder = Path(run_dir).expanduser().absolute()
+    if not (stored := read_facts(folder).get("result")):
+        inside = sorted(folder.glob(f"*/{JOURNAL}"))
+        hint = f" Name a folder inside it, such as {inside[-1].parent}." if inside else ""
+        raise SetupError(f"{folder} holds no textopt run.{hint}")
+    with _reading(folder) as db:
+        texts = read_table(db, "candidates") if db else {}
+    if with_credentials:
+        if MARKER in (restored := Redactor(()).unmask(json.dumps(texts))):
+            raise SetupError(
+                f"A text of the run in {folder} held a credential, which was not stored, so it "
+                "cannot be given back as it was scored. Set the environment variable that held "
+                "it, or resume the run, which gives its result without paying again."
+            )
+        texts = json.loads(restored)
+    records = [each | {"texts": texts[each["texts"]]} for each in stored["candidates"]]
+    stored |= {"candidates": records, "best_candidate": records[stored["best_id"]]["texts"]}
+    result = ResultData.from_json(stored, folder)
+    return replace(result, **spend_fields(read_totals(folder)))
+
+
 def read_run(run_dir: str | os.PathLike[str]) -> StoredRun:
     """A stored run, which may be going on."""
-    result = stored_result(run_dir)
+    result = read_result(run_dir)
     history = read_history(Path(run_dir).expanduser())
     if "start" not in history.facts:
         raise SetupError(f"The run in {run_dir} has not started.")
@@ -135,11 +157,11 @@ def read_run(run_dir: str | os.PathLike[str]) -> StoredRun:
     return StoredRun(result, history, records, _digests(records.values(), history))
 
 
-def _records(result: Result, history: JournalContents) -> dict[int, CandidateRecord]:
+def _records(result: ResultData, history: JournalContents) -> dict[int, CandidateRecord]:
     records = dict(enumerate(result.candidates))
     if result.stop_reason != "unfinished":
         return records
-    later = {record.id: record for record in recorded_proposals(history)}
+    later = {record.id: record for record in _recorded_proposals(history)}
     if any(later[id].texts != records[id].texts for id in later.keys() & records.keys()):
         return records  # a resumed search has branched off, and has stored no result of its own yet
     validated = {id: record for id, record in records.items() if record.status == "validated"}
@@ -155,3 +177,14 @@ def _digests(records: Iterable[CandidateRecord], history: JournalContents) -> di
     # Of proposals with the same texts, only one was run. Redaction may make several look alike.
     records = sorted(records, key=lambda record: record.status == "rejected")
     return {r.id: names.pop(0) for r in records if (names := unclaimed[digest(r.texts)])}
+
+
+def _recorded_proposals(history: JournalContents) -> list[CandidateRecord]:
+    """The proposals that were run or judged. On other terms, a search numbered them otherwise."""
+    terms = digest(history.facts.get("terms"))
+    stored = (value for name, value in history.facts.items() if name.startswith(PROPOSAL))
+    return [
+        CandidateRecord.from_json(form | {"texts": history.candidates[form["texts"]]})
+        for made_on, form in stored
+        if made_on == terms
+    ]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
-from textopt_common.datasets import source_of
-from textopt_core.engine.storage.candidates import TextStore, record_from
 from textopt_core.engine.storage.journal import Journal, RolloutPosition, rollout_key
-from textopt_core.engine.storage.reading import JournalContents
 from textopt_core.engine.storage.redaction import Redactor
 from textopt_core.errors import RunError
 from textopt_core.protocols.events import (
@@ -21,13 +20,14 @@ from textopt_core.protocols.events import (
     RunStarted,
 )
 from textopt_core.protocols.records import Row
-from textopt_core.protocols.result import CandidateRecord
-from textopt_core.protocols.rows import RowReader, Source
+from textopt_core.protocols.result import CandidateRecord, ResultData
+from textopt_core.protocols.rows import RowReader, Source, source_of
 from textopt_core.utils.json_values import Json, JsonConverter, digest
 
 _MAX_ROW_CHARACTERS = 200_000
 _MOMENTS_IN_A_COMMIT = 128
-_PROPOSAL = "proposal "
+_RECENT_CANDIDATES = 256
+PROPOSAL = "proposal "
 
 
 class StoredRow(NamedTuple):
@@ -49,13 +49,6 @@ class StoredRow(NamedTuple):
     def from_json(cls, data: Json) -> Self:
         input, expected, source = data
         return cls(input, expected, source and Source(*source))
-
-
-def recorded_proposals(history: JournalContents) -> list[CandidateRecord]:
-    """The proposals that were run or judged. On other terms, a search numbered them otherwise."""
-    terms = digest(history.facts.get("terms"))
-    stored = (value for name, value in history.facts.items() if name.startswith(_PROPOSAL))
-    return [record_from(form, history.candidates) for made_on, form in stored if made_on == terms]
 
 
 class Recorder:
@@ -109,7 +102,7 @@ class Recorder:
         """The stored result is renewed only for a new leader, so a kill would lose these."""
         self._proposals.add(record.id)
         stored = f'["{self._terms}", {self._texts.record_json(record)}]'
-        self._journal.put_bulk(f"{_PROPOSAL}{record.id}", stored)
+        self._journal.put_bulk(f"{PROPOSAL}{record.id}", stored)
 
     def _store(self, rows: Iterable[Row]) -> None:
         forms = {
@@ -117,3 +110,33 @@ class Recorder:
         }
         self._journal.put_rows(forms)
         self._seen.update(forms)
+
+
+class TextStore:
+    """Stores each candidate's texts once. Stored records and results name them by digest."""
+
+    def __init__(self, journal: Journal, redactor: Redactor) -> None:
+        self._journal, self._redactor = journal, redactor
+        self._stored = lru_cache(_RECENT_CANDIDATES)(self._store)
+        self._record_digests: dict[int, str] = {}
+
+    def digest(self, texts: Mapping[str, str]) -> str:
+        return self._stored(tuple(texts.items()))
+
+    def record_json(self, record: CandidateRecord) -> str:
+        return self._redactor.clean(json.dumps(self._by_digest(record)))
+
+    def result_json(self, result: ResultData) -> str:
+        form = replace(result, candidates=[]).to_json()
+        form["candidates"] = list(map(self._by_digest, result.candidates))
+        return self._redactor.mask(json.dumps(form))
+
+    def _store(self, items: tuple[tuple[str, str], ...]) -> str:
+        name = digest(texts := dict(items))
+        self._journal.put_candidate(name, self._redactor.mask(json.dumps(texts)))
+        return name
+
+    def _by_digest(self, record: CandidateRecord) -> Json:
+        if record.id not in self._record_digests:
+            self._record_digests[record.id] = self.digest(record.texts)
+        return vars(record) | {"texts": self._record_digests[record.id]}

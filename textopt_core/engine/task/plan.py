@@ -5,10 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
-from textopt_core.engine.search.optimizer import Optimizer
-from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.options import SearchTask, Task
 from textopt_core.engine.task.splits import Splits
 from textopt_core.errors import SetupError
 from textopt_core.protocols.adapter import Component
@@ -16,19 +15,16 @@ from textopt_core.protocols.usage import Model
 from textopt_core.utils.calling import name_of
 from textopt_core.utils.json_values import Json, JsonConverter, digest
 
-if TYPE_CHECKING:
-    pass
+T = TypeVar("T", bound=Task, covariant=True)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A task that has passed every check."""
+class Plan(Generic[T]):
+    """A task that has passed every check. An evaluation has no splits."""
 
-    task: Task
-    optimizer: Optimizer
+    task: T
     components: dict[str, Component]
     splits: Splits
-    outline: Outline
     fingerprint: dict[str, str]
 
 
@@ -52,13 +48,14 @@ def describe(setting: Any) -> Json:
         return {str(name): describe(value) for name, value in setting.items()}
     if isinstance(setting, Model):
         return [setting.name, describe(setting.settings)]
-    if isinstance(setting, Optimizer) or hasattr(setting, "__dataclass_fields__"):
-        names = getattr(setting, "__dataclass_fields__", None) or vars(setting)
-        public = {name: getattr(setting, name) for name in names if not name.startswith("_")}
-        if isinstance(setting, Optimizer):  # another cap is no other task
-            public |= {name: getattr(type(setting), name, None) for name in setting.caps}
-        return [type(setting).__name__, describe(public)]
+    if hasattr(setting, "__dataclass_fields__"):
+        return [type(setting).__name__, describe(public_attributes(setting))]
     return name_of(setting) if callable(setting) else JsonConverter()(setting)
+
+
+def public_attributes(value: Any) -> dict[str, Any]:
+    names = getattr(value, "__dataclass_fields__", None) or vars(value)
+    return {name: getattr(value, name) for name in names if not name.startswith("_")}
 
 
 def system_fingerprint(task: Task) -> dict[str, str]:
@@ -112,3 +109,14 @@ class Outline:
                 f"{type(optimizer).__name__} needs a component that holds examples: add an empty "
                 "text to seed_candidate and name it in demo_components=."
             )
+
+
+def outline_of(plan: Plan[SearchTask]) -> Outline:
+    editable = {name: each for name, each in plan.components.items() if not each.frozen}
+    return Outline(
+        len(plan.splits.training),
+        len(plan.splits.validation),
+        tuple(name for name, each in editable.items() if not each.demos),
+        tuple(name for name, each in editable.items() if each.demos),
+        plan.task.can_reflect,
+    )

@@ -43,14 +43,14 @@ class Splits:
         return ids | {"warnings": warnings, "test_groups": self.test_groups}
 
 
-def read_rows(task: Task) -> Splits:
+def read_rows(task: Task, training_set: Any, validation_set: Any, test_set: Any) -> Splits:
     """The rows as the user gave them, checked and named by content."""
-    reuse = isinstance(task.validation_set, str) and task.validation_set == "reuse_training"
+    reuse = isinstance(validation_set, str) and validation_set == "reuse_training"
     sets: dict[Split, Any] = {
-        "validation": None if reuse else task.validation_set,
-        "test": task.test_set,
+        "validation": None if reuse else validation_set,
+        "test": test_set,
     }
-    training = checked_rows(task, task.training_set, "training", "training_set")
+    training = checked_rows(task, training_set, "training", "training_set")
     task.adapter.reader.require_field((row.datum for row in training), "training row")
     validation, test = (
         [] if data is None else checked_rows(task, data, split, f"{split}_set")
@@ -59,14 +59,19 @@ def read_rows(task: Task) -> Splits:
     return Splits(training, validation, test)
 
 
-def make_splits(task: Task, given: Splits) -> Splits:
-    """Remove leaks between the given splits, and hold out rows where the user held out none."""
+def make_splits(
+    task: Task, given: Splits, *, hold_out: bool, max_calls: int | None = None
+) -> Splits:
+    """Remove leaks between the given splits and, with `hold_out`, split the training rows.
+
+    The validation set is kept small enough for a search of `max_calls` rollouts.
+    """
     splits = Splits(given.training, given.validation, given.test)
     splits.validation = _without(splits, "validation", given.test)
     splits.training = _without(splits, "training", given.validation + given.test)
     _report_near_duplicates(task, splits)
-    if task.validation_set is None:
-        _hold_out(task, splits)
+    if hold_out:
+        _hold_out(task, splits, max_calls)
     if not splits.validation:
         splits.validation = _as(splits.training, "validation")
         message = "The training rows also picked the winner, so its score overstates it."
@@ -169,7 +174,7 @@ def _report_near_duplicates(task: Task, splits: Splits) -> None:
         splits.warnings.append(RunWarning("near_duplicates", message))
 
 
-def _hold_out(task: Task, splits: Splits) -> None:
+def _hold_out(task: Task, splits: Splits, max_calls: int | None) -> None:
     rows = distinct(splits.training)
     grouping = _grouping(task, rows)
     count = len(set(grouping.groups))
@@ -178,9 +183,9 @@ def _hold_out(task: Task, splits: Splits) -> None:
     three_ways = not splits.test and count >= _LEAST_FOR_THREE
     test_size = min(MAX_HELD_OUT, len(rows) // 4) if three_ways else 0
     validation_size = min(MAX_HELD_OUT, len(rows) // 4 if three_ways else len(rows) * 2 // 5)
-    if task.max_metric_calls is not None:
+    if max_calls is not None:
         validation_size = min(
-            validation_size, max(LEAST_HELD_OUT, task.max_metric_calls // VALIDATIONS_IN_A_BUDGET)
+            validation_size, max(LEAST_HELD_OUT, max_calls // VALIDATIONS_IN_A_BUDGET)
         )
     assigned = grouping.assign([test_size, validation_size], task.seed)
     test, validation, training = ([rows[index] for index in indexes] for indexes in assigned)

@@ -26,14 +26,8 @@ _ENDINGS = ("seed_not_validated", "no_proposals", "nothing_validated")
 _SCRIPTS = ("common.js", "lineage.js", "cell.js", "matrix.js")
 
 
-def write_report(
-    run_dir: str | os.PathLike[str], path: str | os.PathLike[str] | None = None
-) -> Path:
-    """Write the report of a run, which may be going on or killed, and say where it is.
-
-    `path` is a file, which is replaced, or a folder; by default the run's. In a folder, the file is
-    `report.html`, and only an earlier report is replaced.
-    """
+def write_page(run_dir: str | os.PathLike[str], path: str | os.PathLike[str] | None = None) -> Path:
+    """Write the report of a stored run to a file, or as report.html in a folder."""
     folder = Path(run_dir).expanduser().absolute()
     page = _render(folder)
     target = folder if path is None else Path(path).expanduser().absolute()
@@ -61,10 +55,10 @@ def _render(folder: Path) -> str:
 
     run = read_run(folder)
     result, matrix, totals = run.result, Matrix(run), read_totals(folder)
-    assets = files(__package__) / "page"
+    assets = files(__package__) / "assets"
     script = "\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "page"),
+        loader=jinja2.PackageLoader(__package__, "assets"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -1,0 +1,72 @@
+"""The result that a run returns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from textopt_core.engine.storage.reading import read_result
+from textopt_core.errors import SetupError
+from textopt_core.protocols.result import ResultData
+from textopt_core.report.summary import summarize
+from textopt_core.utils.formatting import Printable, diff
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Result(ResultData, Printable):
+    """The outcome of a run. Print it for a summary with the diff.
+
+    Attributes:
+        best_candidate: The winning texts; the seed's, if nothing beat it or the test rows showed
+            the search's choice to be worse.
+        best_id: The winner's place in `candidates`.
+        best_score: Its mean on the validation rows. Fitted: the search selected on it.
+        seed_score: The seed's, over the same rows.
+        fitted_rows: How many rows those two cover. None if a stored run does not say.
+        test_score: The winner's mean on the test rows, which no search saw.
+        test_seed_score: The seed's, over the same rows.
+        test_gain: The paired difference between the two, with its interval. The number to report.
+        rejected_winner: The search's choice, if the seed came back in its place.
+        metric_calls: Rollouts of the search, over all resumes.
+        test_metric_calls: Rollouts on the test set.
+        reflection_calls: Calls of the reflection model.
+        extra_attempts: Retries and calls lost to a kill. They count towards dollars only.
+        usage: Tokens and dollars of the search: task, judge and reflection calls.
+        test_usage: The same for the test set.
+        stop_reason: Why the search ended.
+        warnings: Reasons to doubt the numbers, each with a stable `code`.
+        candidates: Every proposal, in order, with its lineage and fate.
+        split_sizes: How many rows each split had.
+        optimizer: The name of the search.
+        details: What the optimizer adds. Each entry is also an attribute of the result.
+        audit: What reading the winner found. None if the seed came back.
+        held_out_inputs: Digests of the validation and test inputs, which a harvest refuses.
+        row_scores: By split and row id, what each row adds to the winner's figure. A row without a
+            score has the lowest, and one that the provider lost is left out.
+        run_dir: Where the run is stored.
+    """
+
+    def diff(self) -> str:
+        """What changed from the seed to the winner, line by line."""
+        return diff(self.seed_candidate, self.best_candidate)
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write the HTML report, by default as report.html in the run folder, and say where."""
+        from textopt_core.report.html.page import write_page
+
+        if self.run_dir is None:
+            raise SetupError("A report is made from the run folder, and this run had run_dir=None.")
+        return write_page(self.run_dir, path)
+
+    def _lines(self) -> list[str]:
+        return [summarize(self)]
+
+
+def load_run(run_dir: str | os.PathLike[str]) -> Result:
+    """The result of a stored run. For one still going or killed, the best validated so far.
+
+    Raises:
+        SetupError: There is no run, or a text held a credential that the environment now lacks.
+    """
+    return Result(**vars(read_result(run_dir, with_credentials=True)))
