@@ -1,4 +1,4 @@
-"""Wrote `run/` and `figures.json`, which every later release must open. Never write them again.
+"""Wrote `run/` and `figures.json` with release 0.1.0. Every later release must open them.
 
 For a later format, copy this script to a new folder and run it there.
 """
