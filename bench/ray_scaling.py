@@ -5,12 +5,16 @@ Starting the cluster and the workers is not timed.
 """
 
 import os
+import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import textopt_core as textopt
 from textopt_ray import RayExecutor
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from ray_isolation import on_loopback
 
 
 class Sweeps(textopt.Optimizer):
@@ -41,7 +45,7 @@ def timed(workers, rows, additions):
     def score(datum, output):
         return sum(number * number for number in range(additions)) % 2
 
-    with TemporaryDirectory() as folder:
+    with on_loopback(), TemporaryDirectory() as folder:
         details = textopt.optimize(
             seed_candidate={"system": "Count."},
             adapter=textopt.FunctionAdapter(run, score),

@@ -18,16 +18,16 @@ from textopt_core.integration import Host
 _CLOSING_SECONDS = 10
 
 
-def pickled(value: Any, refusal: str) -> bytes:
-    """Ray's own serialization would hand a row's arrays to the system read-only."""
+def pickled(value: Any, message: str) -> bytes:
+    """Pickle a value. Ray's own serialization would make a row's numpy arrays read-only."""
     try:
         return bytes(cloudpickle.dumps(value))  # type: ignore[no-untyped-call]
     except Exception as error:
-        raise SetupError(f"{refusal} Pickling raised {type(error).__name__}: {error}") from None
+        raise SetupError(f"{message} Pickling raised {type(error).__name__}: {error}") from None
 
 
 class TextoptWorker:
-    """The actor."""
+    """The actor, which passes each message to the engine's `Host`."""
 
     async def start(self, host: Host, factory: bytes) -> str | None:
         self._host = host
@@ -41,10 +41,10 @@ class TextoptWorker:
 
 
 class Worker:
-    """Asks the cluster for an actor. `options` are Ray's.
+    """The driver's handle on one actor. `options` are Ray's actor options.
 
     Attributes:
-        lost: Set once the actor is seen to be gone.
+        lost: Set when a call finds that the actor has died.
     """
 
     def __init__(self, host: Host, factory: bytes, options: Mapping[str, Any]) -> None:
@@ -62,12 +62,12 @@ class Worker:
         return await self._reply(self._actor.answer.remote(data))
 
     def kill(self) -> None:
-        with suppress(RayError):  # the cluster may be gone, and the run must still end well
+        with suppress(RayError):  # the cluster may be gone, which must not fail the run
             ray.kill(self._actor)
 
     @staticmethod
-    def dismiss(workers: Iterable[Worker]) -> None:
-        """Let the adapters close, and end the actors."""
+    def close_all(workers: Iterable[Worker]) -> None:
+        """Close each worker's adapter, and then kill the actors."""
         workers = list(workers)
         if closing := [each._actor.aclose.remote() for each in workers if each.is_ready]:
             ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)

@@ -16,7 +16,7 @@ from helpers import run
 from pages import blocks
 from textopt_core.testing import KeywordTask
 from textopt_core.testing.stand_ins import ProviderError
-from textopt_ray import RayExecutor, cluster
+from textopt_ray import RayExecutor
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import tests
 
@@ -36,7 +36,7 @@ def is_first(marker):
     return True
 
 
-def test_the_local_cluster_is_on_loopback_and_has_no_server_that_probes_clouds():
+def test_the_tests_cluster_is_on_loopback_and_has_no_server_that_probes_clouds():
     import psutil  # Ray brings it
 
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -51,15 +51,14 @@ def test_the_local_cluster_is_on_loopback_and_has_no_server_that_probes_clouds()
 
 
 def test_a_node_killed_mid_run_changes_nothing_but_the_attempts(task, tmp_path):
-    with cluster.on_loopback():
-        params = RayParams(
-            gcs_address=ray.get_runtime_context().gcs_address,
-            node_ip_address="127.0.0.1",
-            num_cpus=1,
-            object_store_memory=80 * 2**20,
-            include_log_monitor=False,
-        )
-        node = Node(params, head=False)
+    params = RayParams(
+        gcs_address=ray.get_runtime_context().gcs_address,
+        node_ip_address="127.0.0.1",
+        num_cpus=1,
+        object_store_memory=80 * 2**20,
+        include_log_monitor=False,
+    )
+    node = Node(params, head=False)
     doomed = node.node_id
     wait_for(lambda: sum(each["Alive"] for each in ray.nodes()) == 2)
 
