@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from textopt_braintrust.client import SERVICE, new_client
 from textopt_common.datasets import DatasetRow, as_fields
-from textopt_common.tracking.tracker import require_names
+from textopt_common.tracking.tracker import Name
 from textopt_core import SetupError
-from textopt_core.integration import Json, Source
+from textopt_core.integration import Json, Source, check_values
 
 if TYPE_CHECKING:
     from braintrust.api import BraintrustClient
@@ -27,7 +27,7 @@ def read_dataset(
 ) -> list[DatasetRow]:
     """A dataset's records as rows for any of a run's splits, in the order of their ids.
 
-    A row has the fields of its record's input (or `input`, if that is no dict), and `expected`.
+    A row has the fields of its record's input (or `input`, if that is not a dict), and `expected`.
     The record's metadata is `row.metadata`, which scorers get and the system does not. Results
     that `BraintrustReporter` sends link back to the record, unless you have edited the row.
 
@@ -45,7 +45,7 @@ def read_dataset(
         SetupError: There is no key, no such dataset, or nothing in it. A request that the service
             refuses raises the SDK's own error.
     """
-    require_names(project=project or "", name=name or "")  # a blank one would match any dataset
+    check_values(Name, project=project, name=name)  # a blank one would match any dataset
     with new_client(api_key, app_url, retries=True) as client:
         organization = client.auth.login(org_name=org_name).organization.name
         found = client.openapi.datasets.get_dataset(
@@ -70,7 +70,7 @@ def read_dataset(
 
 
 def _records(client: BraintrustClient, dataset_id: str, version: str | None) -> list[Json]:
-    """Pages go back through the history, so the first sight of a record is its latest state."""
+    """Pages go back through the history, so a record's first entry is its latest state."""
     records: dict[str, Json] = {}
     query: Any = {"limit": _PAGE} | ({} if version is None else {"version": version})
     while True:

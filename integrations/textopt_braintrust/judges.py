@@ -1,4 +1,4 @@
-"""Puts autoevals' model calls under the run's control: its meter, its retries and a time-out."""
+"""Gives autoevals' LLM judges a client that records usage, does not retry, and times out."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+from textopt_braintrust import private
 from textopt_common.models import use_packaged_model_data
 from textopt_core import Model, SetupError, record_usage
 from textopt_core.integration import JsonConverter, as_async, digest
@@ -19,13 +20,13 @@ LOOP: ContextVar[asyncio.AbstractEventLoop] = ContextVar("textopt_judge_loop")
 _MODERATION = "moderation"
 
 
-def kinds_of(thing: object) -> set[str]:
-    """The names of the autoevals classes that a thing is, without importing autoevals."""
+def autoevals_classes(thing: object) -> set[str]:
+    """The names of the object's autoevals base classes, found without importing autoevals."""
     return {k.__name__ for k in type(thing).__mro__ if k.__module__.startswith("autoevals.")}
 
 
 def with_metered_judges(scorer: Any, timeout: float) -> tuple[Any, tuple[Model, ...]]:
-    """A copy of a scorer in which every judge, nested ones too, is metered; and their models."""
+    """Return a copy of the scorer whose judges, nested ones too, record usage, and their models."""
     if not hasattr(scorer, "eval_async") or isinstance(scorer, type):
         return scorer, ()
     changes, models = {}, list[Model]()
@@ -34,7 +35,7 @@ def with_metered_judges(scorer: Any, timeout: float) -> tuple[Any, tuple[Model, 
         if inner:
             changes[name] = metered
             models += inner
-    if kinds_of(scorer) & {"OpenAIScorer", "EmbeddingSimilarity"}:
+    if autoevals_classes(scorer) & {"OpenAIScorer", "EmbeddingSimilarity"}:
         client = _client_of(scorer)
         changes["client"] = _metered_client(client, timeout)
         models += _models(scorer, client)
@@ -47,12 +48,12 @@ def with_metered_judges(scorer: Any, timeout: float) -> tuple[Any, tuple[Model, 
 def _client_of(scorer: Any) -> Any:
     from autoevals import oai
 
-    client = scorer.client or oai._client_var.get(None)
+    client = scorer.client or private.default_client()
     if client is None:
         endpoint = scorer.extra_args.get("base_url")
         if not endpoint and not os.environ.get("OPENAI_BASE_URL"):
             raise SetupError(
-                f"{scorer._name()} calls a model, and without a client autoevals would send "
+                f"{private.scorer_name(scorer)} calls a model, and without a client autoevals would send "
                 "your data and key to Braintrust's gateway. Give it one: client=OpenAI()."
             )
         client = oai.prepare_openai(api_key=scorer.extra_args.get("api_key"), base_url=endpoint)
@@ -62,7 +63,7 @@ def _client_of(scorer: Any) -> Any:
 def _models(scorer: Any, client: Any) -> list[Model]:
     from autoevals.oai import get_default_embedding_model
 
-    kinds, arguments = kinds_of(scorer), scorer.extra_args
+    kinds, arguments = autoevals_classes(scorer), scorer.extra_args
     key = getattr(client, "api_key", None)
     secrets = (key,) if isinstance(key, str) else ()
     if "Moderation" in kinds:
@@ -86,7 +87,7 @@ def _priced_as(model: str, client: Any) -> tuple[str, str | None]:
 
 
 def _is_litellm(client: Any) -> bool:
-    return bool(kinds_of(client) & {"LiteLLMClient", "AsyncLiteLLMClient"})
+    return bool(autoevals_classes(client) & {"LiteLLMClient", "AsyncLiteLLMClient"})
 
 
 def _metered_client(client: Any, timeout: float) -> Any:
@@ -123,7 +124,7 @@ def _metered_client(client: Any, timeout: float) -> Any:
 
 
 def _sync_or_async(call: Callable[..., Any]) -> Callable[..., Any]:
-    """To be awaited on the loop; in a scorer's thread, it blocks while the loop makes the call."""
+    """Make `call` awaitable on the event loop, and blocking in any other thread."""
 
     def either(**request: Any) -> Awaitable[Any] | Any:
         try:

@@ -1,4 +1,4 @@
-"""A run as Braintrust experiments and logs."""
+"""Sends a run to Braintrust as experiments and logs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from urllib.parse import quote
 from textopt_braintrust.client import SERVICE, new_client
 from textopt_braintrust.datasets import bare_input
 from textopt_common.tracking.experiments import Experiment, ExperimentRow, RemoteExperiment, Service
-from textopt_common.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
+from textopt_common.tracking.tracker import REQUEST_SECONDS, Name, Tracker
 from textopt_common.tracking.upload import Settings
-from textopt_core.integration import Json, RunStarted, digest
+from textopt_core import events
+from textopt_core.integration import Json, check_values, digest
 
 if TYPE_CHECKING:
     from braintrust.api import BraintrustClient
@@ -38,13 +39,14 @@ class BraintrustReporter(Tracker):
         app_url: str | None = None,
         org_name: str | None = None,
     ) -> None:
-        require_names(project=project or "", experiment_prefix=experiment_prefix)
+        check_values(Name, project=project)
+        check_values(Name | None, experiment_prefix=experiment_prefix)
         self._project, self._org_name = project, org_name
         self._client = new_client(api_key, app_url, retries=False)
         name, key = type(self).__name__, self._client.api_key
         super().__init__(Settings(name, "textopt", experiment_prefix, key, log_rollouts))
 
-    def connect(self, start: RunStarted) -> Service:
+    def connect(self, start: events.RunStarted) -> Service:
         return _Braintrust(self._client, self._project, self._org_name)
 
 
@@ -82,14 +84,14 @@ class _Braintrust(Service):
             return None
         if experiment.metadata["candidate_id"] == 0:
             self._seed_id = stored["id"]
-        self._note_ranges(experiment.entries)
+        self._find_out_of_range(experiment.entries)
         return RemoteExperiment(stored["id"], stored["name"], metadata)
 
     def write(self, remote: RemoteExperiment, entries: Sequence[ExperimentRow]) -> None:
         self._insert("experiment", remote.id, entries)
 
     def log(self, entries: Sequence[ExperimentRow]) -> None:
-        self._note_ranges(entries)
+        self._find_out_of_range(entries)
         self._insert("project_logs", self._project_id, entries)
 
     def update(self, remote: RemoteExperiment, metadata: Mapping[str, Json]) -> None:
@@ -100,7 +102,7 @@ class _Braintrust(Service):
         path += [remotes[0].name] if len(remotes) == 1 else []
         return "/".join([self._client.router.app_url, *(quote(part, safe="") for part in path)])
 
-    def _note_ranges(self, entries: Sequence[ExperimentRow]) -> None:
+    def _find_out_of_range(self, entries: Sequence[ExperimentRow]) -> None:
         scores = (score for entry in entries for score in entry.scores.items())
         self._out_of_range.update(name for name, value in scores if not 0 <= value <= 1)
 
@@ -119,18 +121,18 @@ class _Braintrust(Service):
 
     def _event(self, id: str, entry: ExperimentRow) -> dict[str, Json]:
         # Braintrust's scores lie within 0 and 1. Its metrics take any number.
-        scores, wide, source = entry.scores.items(), self._out_of_range, entry.form.source
+        scores, out_of_range, source = entry.scores.items(), self._out_of_range, entry.row.source
         event = {
             "id": id,
             "span_id": id,
             "root_span_id": id,
             "span_attributes": {"name": "rollout", "type": "eval"},
-            "input": bare_input(entry.form.input),
-            "expected": entry.form.expected,
+            "input": bare_input(entry.row.input),
+            "expected": entry.row.expected,
             "output": entry.outcome.output,
             "error": entry.error,
-            "scores": {name: value for name, value in scores if name not in wide},
-            "metrics": {f"raw_{name}": value for name, value in scores if name in wide},
+            "scores": {name: value for name, value in scores if name not in out_of_range},
+            "metrics": {f"raw_{name}": value for name, value in scores if name in out_of_range},
             "metadata": entry.metadata,
         }
         if source and source.service == SERVICE:

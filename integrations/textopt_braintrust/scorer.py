@@ -10,10 +10,13 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
+from annotated_types import Gt
+
+from textopt_braintrust import private
 from textopt_braintrust.datasets import bare_input
-from textopt_braintrust.judges import LOOP, kinds_of, with_metered_judges
+from textopt_braintrust.judges import LOOP, autoevals_classes, with_metered_judges
 from textopt_common.scorers import NamedScore, score_of, scorer_value
 from textopt_core import Model, Score, SetupError, WeightedMetric
 from textopt_core.integration import (
@@ -21,11 +24,10 @@ from textopt_core.integration import (
     RowReader,
     as_async,
     as_text,
+    check_values,
     fields_of,
     instance_of,
     models_of,
-    name_of,
-    require_at_least,
 )
 
 _LIBRARIES = ("autoevals.", "braintrust.")
@@ -55,7 +57,7 @@ def as_metric(
         weights: One for each scorer, or a mapping from their names.
         timeout: Seconds after which a judge's request, or a scorer of your own, is tried again.
     """
-    require_at_least(1e-9, timeout=timeout)
+    check_values(Annotated[float, Gt(0)] | None, timeout=timeout)
     given = [s for each in scorers for s in (each if isinstance(each, list | tuple) else [each])]
     metrics = [ScorerMetric(each, timeout) for each in given]
     return metrics[0] if len(metrics) == 1 and weights is None else WeightedMetric(metrics, weights)
@@ -66,8 +68,8 @@ class ScorerMetric:
 
     def __init__(self, scorer: Any, timeout: float) -> None:
         self._scorer = scorer = instance_of(scorer) if isinstance(scorer, type) else scorer
-        self._timeout, self._reader, self._kinds = timeout, RowReader(), kinds_of(scorer)
-        self.__name__ = scorer._name() if hasattr(scorer, "_name") else name_of(scorer)
+        self._timeout, self._reader, self._kinds = timeout, RowReader(), autoevals_classes(scorer)
+        self.__name__ = private.scorer_name(scorer)
         if not callable(scorer) and not hasattr(scorer, "eval_async"):
             raise SetupError(f"{scorer!r} is not a scorer.")
         metered, self._judges = with_metered_judges(scorer, timeout)
@@ -117,7 +119,7 @@ class ScorerMetric:
         if isinstance(returned, Score):
             return returned
         results = returned if isinstance(returned, list | tuple) else [returned]
-        return score_of((_verdict(each, self.__name__) for each in results), answer, expected)
+        return score_of((_named_score(each, self.__name__) for each in results), answer, expected)
 
     def _arguments(self, datum: Any, answer: Json, expected: Json) -> dict[str, Any]:
         fields = _fields(datum)
@@ -137,25 +139,24 @@ class ScorerMetric:
 
 
 def _method(scorer: Any, *, has_judges: bool) -> Any:
-    """The inherited `eval_async` runs sync code on the loop, which only quick scorers may do."""
+    """Choose the method to call. The inherited `eval_async` would block the event loop."""
     if not hasattr(scorer, "eval_async"):
         return scorer
     own = [k for k in type(scorer).__mro__ if not k.__module__.startswith(_LIBRARIES)]
     own_names = {name for kind in own for name in vars(kind)}
-    is_quick = not has_judges and not own_names & {"eval", "_run_eval_sync"}
-    is_async = bool(own_names & {"eval_async", "_run_eval_async"})
+    is_quick = not has_judges and not own_names & private.SYNC_METHODS
+    is_async = bool(own_names & private.ASYNC_METHODS)
     return scorer.eval_async if is_async or is_quick else scorer.eval
 
 
 def _fixed_arguments(scorer: Any) -> set[str]:
-    partial = scorer._partial_args() if hasattr(scorer, "_partial_args") else {}
-    return {*partial, *getattr(scorer, "render_args", ())}
+    return {*private.partial_arguments(scorer), *getattr(scorer, "render_args", ())}
 
 
 def _needs(scorer: Any, parameters: Mapping[str, inspect.Parameter]) -> set[str]:
-    """What a scorer cannot do without. A judge would grade against a blank, and say nothing."""
-    kinds = kinds_of(scorer)
-    needs = {name for name, needy in _NEEDED_BY.items() if kinds & needy}
+    """The arguments that a scorer requires. A judge would silently treat a missing one as empty."""
+    kinds = autoevals_classes(scorer)
+    needs = {name for name, classes in _NEEDED_BY.items() if kinds & classes}
     for name, each in parameters.items():
         is_named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
         if is_named and each.default is each.empty and name != "expected":
@@ -198,8 +199,8 @@ def _items(value: Json) -> list[Json]:
     return value if isinstance(value, list) else [value]
 
 
-def _verdict(result: Any, name: str) -> NamedScore:
-    """autoevals and Braintrust each have a `Score` class, and a dict or a number will do too."""
+def _named_score(result: Any, name: str) -> NamedScore:
+    """Read a scorer's result: the `Score` of autoevals or Braintrust, a dict, or a number."""
     fields = fields_of(result)
     if fields is None:
         return NamedScore(name, result)

@@ -1,4 +1,4 @@
-"""Options from a TOML file. Those on the command line win."""
+"""Reads options from a TOML file. Options on the command line take precedence."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _IMPORTABLE = re.compile(r"[\w.]+(?<!\.py):[\w.]+")
 
 
 def read_config(ctx: click.Context, param: click.Parameter, path: Path | None) -> None:
-    """Top-level keys serve every command that has them; a table such as [evaluate], that one."""
+    """Top-level keys apply to every command, and a table such as [evaluate] to that command."""
     if path is None:
         return
     import tomllib
@@ -31,25 +31,25 @@ def read_config(ctx: click.Context, param: click.Parameter, path: Path | None) -
     own = {name: _checked(table, path, commands[name].params) for name, table in tables.items()}
     values = shared | own.get(str(ctx.command.name), {})
     ctx.default_map = {
-        str(each.name): _as_typed(each, values[each.name], path)
+        str(each.name): _as_argument(each, values[each.name], path)
         for each in ctx.command.params
         if each.name in values
     }
 
 
 def _checked(table: dict[str, Any], path: Path, params: list[click.Parameter]) -> dict[str, Any]:
-    from difflib import get_close_matches
+    from textopt_core import SetupError
+    from textopt_core.integration import check_names
 
-    known = {str(each.name).replace("_", "-") for each in params if each.expose_value}
-    for name in table:
-        if name.replace("_", "-") not in known:
-            close = get_close_matches(name, known, 1)
-            advice = f"Did you mean {close[0]!r}?" if close else "Keys are the options in --help."
-            raise click.UsageError(f"{path} has no option {name!r} to set there. {advice}")
+    known = sorted({str(each.name).replace("_", "-") for each in params if each.expose_value})
+    try:
+        check_names((name.replace("_", "-") for name in table), known)
+    except SetupError as error:
+        raise click.UsageError(f"{path}: {error}") from None
     return {name.replace("-", "_"): value for name, value in table.items()}
 
 
-def _as_typed(param: click.Parameter, value: Any, path: Path) -> Any:
+def _as_argument(param: click.Parameter, value: Any, path: Path) -> Any:
     """The value as it would be typed, so that both go through the same checks."""
     is_repeatable = param.multiple or param.nargs == -1
     if isinstance(value, dict) and is_repeatable:

@@ -1,4 +1,4 @@
-"""How a command speaks: the outcome on standard output, and all else on standard error."""
+"""Prints a command's result on standard output, and everything else on standard error."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ from textopt_cli.wording import in_flags
 class Exit(IntEnum):
     OK = 0
     CHECK_FAILED = 1
-    MISTAKE = 2
+    USAGE_ERROR = 2
     UNFINISHED = 3
     INTERRUPTED = 130
 
 
 @dataclass
-class Outcome:
-    """What a command ends with: `text` for people, `data` for scripts."""
+class CommandResult:
+    """The result of a command: `text` for people, and `data` for --json."""
 
     text: str
     data: dict[str, Any]
@@ -38,7 +38,7 @@ class Outcome:
 
 @dataclass
 class Console:
-    """One invocation.
+    """The output of one invocation of the command.
 
     Attributes:
         arguments: What was typed after `textopt`.
@@ -53,10 +53,11 @@ class Console:
         _show(text, err=True)
 
     def note(self, message: str) -> None:
-        self.notes.append(message := in_flags(message))
-        self.tell(f"Note: {message}")
+        if message not in self.notes:  # a file may be read twice
+            self.notes.append(message)
+            self.tell(f"Note: {message}")
 
-    def finish(self, outcome: Outcome, as_json: bool) -> None:
+    def finish(self, outcome: CommandResult, as_json: bool) -> None:
         resume = self._resume(outcome.exit)
         if as_json:
             data = outcome.data | {"notes": self.notes, "resume": resume}
@@ -69,7 +70,7 @@ class Console:
     def fail(self, message: str, code: Exit, as_json: bool) -> None:
         line = " ".join(in_flags(message).split())
         self.tell(f"Error: {line}")
-        self.finish(Outcome("", {"error": line}, code), as_json)
+        self.finish(CommandResult("", {"error": line}, code), as_json)
 
     def _resume(self, code: Exit) -> str | None:
         if self.run_dir is None or code not in (Exit.UNFINISHED, Exit.INTERRUPTED):
@@ -94,15 +95,15 @@ def _show(text: str, err: bool) -> None:
     is_terminal = (sys.stderr if err else sys.stdout).isatty()
     lines = printable(text).split("\n")
     if is_terminal:
-        lines = list(map(_folded, lines))
+        lines = list(map(_wrapped, lines))
     if is_terminal and not os.environ.get("NO_COLOR") and not err:
         rest = (click.style(s, fg=_COLORS[s[0]]) if s[:1] in _COLORS else s for s in lines[1:])
         lines = [click.style(lines[0], bold=True), *rest]
     click.echo("\n".join(lines), err=err)
 
 
-def _folded(line: str) -> str:
-    """A long fact goes on under its own first word. Paths and commands stay whole."""
+def _wrapped(line: str) -> str:
+    """Wrap a summary line with a hanging indent. Paths and commands are not broken."""
     if not (name := _FACT.match(line)):
         return line
     width, indent = shutil.get_terminal_size().columns, " " * name.end()

@@ -1,4 +1,4 @@
-"""Runs a command: loads its module, prints its outcome, and turns any mistake into one line."""
+"""Runs a command: loads its module, prints its result, and shows an expected error as one line."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from typing import Any
 
 import click
 
-from textopt_cli.console import Console, Exit, Outcome
+from textopt_cli.console import CommandResult, Console, Exit
 
 
 class Command(click.Command):
-    """Its work is `run` in the module of its name, which is imported late to keep --help quick."""
+    """Calls `run` in the module of the same name, which is imported late to keep --help quick."""
 
     def invoke(self, ctx: click.Context) -> None:
         console: Console = ctx.obj
@@ -30,7 +30,7 @@ class Command(click.Command):
             console.run_dir = console.run_dir or error.result.run_dir
             message, code = str(error), Exit.UNFINISHED
         except (TextoptError, ModuleNotFoundError, OSError) as error:
-            message, code = str(error), Exit.MISTAKE
+            message, code = str(error), Exit.USAGE_ERROR
         except KeyboardInterrupt:
             message, code = "Interrupted.", Exit.INTERRUPTED
         else:
@@ -39,7 +39,7 @@ class Command(click.Command):
         console.fail(message, code, as_json)
         ctx.exit(code)
 
-    def _run(self, options: SimpleNamespace, console: Console) -> Outcome:
+    def _run(self, options: SimpleNamespace, console: Console) -> CommandResult:
         from textopt_cli.data import DataWarning
 
         # What the user's code and the SDKs print must not get into the outcome.
@@ -54,7 +54,7 @@ class Command(click.Command):
             warnings.simplefilter("always", DataWarning)
             warnings.showwarning = show  # type: ignore[assignment]
             module = importlib.import_module(f"textopt_cli.commands.{self.name}")
-            outcome: Outcome = module.run(options, console)
+            outcome: CommandResult = module.run(options, console)
             return outcome
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -83,7 +83,7 @@ class Commands(click.Group):
         except click.UsageError as error:
             command = error.ctx.command_path if error.ctx else "textopt"
             message = f"{error.format_message()} See {command} --help."
-            console.fail(message, code := Exit.MISTAKE, "--json" in arguments)
+            console.fail(message, code := Exit.USAGE_ERROR, "--json" in arguments)
         except click.Abort:
             code = Exit.INTERRUPTED
         sys.exit(int(code))

@@ -1,4 +1,4 @@
-"""What every adapter for chat prompts decides alike: names, where examples go, and chat rows."""
+"""Shared rules for chat prompts: component names, the place of demos, and transcripts."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ def numbered(names: Iterable[str]) -> list[str]:
 
 
 def is_instruction(turns: Sequence[Turn], index: int) -> bool:
-    """Whether a message may be rewritten. An exchange that the user wrote as an example may not."""
+    """Whether a message may be rewritten. The user's own few-shot examples may not."""
     turn, answered = turns[index], [each.role for each in turns[index + 1 : index + 2]]
     is_example = not turn.has_variables and answered == ["assistant"]
     return turn.role == "system" or (turn.role == "user" and not is_example)
 
 
 def question_turns(turns: Sequence[Turn]) -> list[int]:
-    """The user's messages that carry a row. A demo repeats them with its own values."""
+    """The indexes of the user messages with variables. A demo repeats these with its values."""
     return [index for index, turn in enumerate(turns) if turn.role == "user" and turn.has_variables]
 
 

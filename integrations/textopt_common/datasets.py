@@ -12,7 +12,7 @@ _EXPECTED = RowReader().field
 
 
 class DatasetRow(dict[str, Any]):
-    """An example's inputs and `expected`. The rest is kept aside, so no model takes it for input.
+    """An example's inputs and `expected`. Other data is in attributes, which no model is sent.
 
     Attributes:
         metadata: The example's own.

@@ -9,7 +9,7 @@ from typing import Any
 from textopt_core import Model
 from textopt_core.integration import ENDPOINT_SETTING, SECRET_SETTING
 
-# The endings of the settings that say where and as whom to call.
+# The suffixes of the settings that configure the connection and do not affect answers.
 _CONNECTION = (
     *("api_base", "base_url", "api_version", "custom_llm_provider"),
     *("client", "headers", "extra_query", "timeout"),
@@ -43,7 +43,7 @@ def described(
 
 
 def use_packaged_model_data() -> None:
-    """Make them use the prices, headers and tokenizers in their packages, not those on the web.
+    """Make LiteLLM and DSPy use their packaged prices, headers and tokenizers, not downloads.
 
     A user who sets `LITELLM_LOCAL_MODEL_COST_MAP=False` has asked for the downloads.
     """

@@ -1,22 +1,25 @@
-"""What the entry points share that take the user's object and return an optimized copy."""
+"""The shared parts of `optimize_runnable`, `optimize_module` and the `apply` functions."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from textopt_core import Result, RunError, SetupError, aoptimize, optimize
+import textopt_core as textopt
+from textopt_core import RunError, SetupError
 from textopt_core.integration import check_names
 
-R = TypeVar("R", bound=Result)
+if TYPE_CHECKING:  # importing it loads the engine, which serving a prompt does not need
+    from textopt_core import Result
+
+R = TypeVar("R", bound="Result")
 
 
 def given_texts(given: Result | Mapping[str, str], known: Collection[str]) -> Mapping[str, str]:
     """A result's best texts, or the mapping itself. Each must have one of the `known` names."""
-    texts = given.best_candidate if isinstance(given, Result) else given
+    texts = getattr(given, "best_candidate", given)
     if not isinstance(texts, Mapping):
         raise SetupError(
             f'Expected a result, or texts by name like {{"system": "..."}}, not {given!r}.'
@@ -31,40 +34,52 @@ def given_texts(given: Result | Mapping[str, str], known: Collection[str]) -> Ma
 def split_options(
     options: Mapping[str, Any], own: Collection[str]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options that are the integration's `own`, and the rest, which are for `optimize`."""
+    """Split the options into those named in `own` and those for `optimize`. Refuse any other."""
     if "adapter" in options:
         raise SetupError(
             "There is no option 'adapter' here: this function makes textopt's adapter itself."
         )
-    check_names(options, [*own, *inspect.signature(optimize).parameters])
+    check_names(options, [*own, *inspect.signature(textopt.optimize).parameters])
     taken = {name: value for name, value in options.items() if name in own}
     return taken, {name: value for name, value in options.items() if name not in own}
 
 
-@dataclass(frozen=True)
 class OneCall(Generic[R]):
-    """A run that is ready to start.
+    """A call of `optimize` whose result also holds the user's object with the best texts.
 
-    Attributes:
-        options: For `optimize`.
-        finish: Adds the optimized object to the result, also to that of a `RunError`.
+    Args:
+        adapter: Its `seed_candidate` is the seed, unless the options give one.
+        options: The other arguments of `optimize`.
+        result_type: A subclass of `Result`. The `result` of a `RunError` has this type too.
+        builders: For each field that `result_type` adds, a function of the best texts.
     """
 
-    options: Mapping[str, Any]
-    finish: Callable[[Result], R]
+    def __init__(
+        self,
+        adapter: Any,
+        options: Mapping[str, Any],
+        result_type: type[R],
+        **builders: Callable[[Mapping[str, str]], Any],
+    ) -> None:
+        self._options = {"seed_candidate": adapter.seed_candidate, **options, "adapter": adapter}
+        self._result_type, self._builders = result_type, builders
 
     def run(self) -> R:
-        with self._finishing_errors():
-            return self.finish(optimize(**self.options))
+        with self._extending_errors():
+            return self._extend(textopt.optimize(**self._options))
 
     async def arun(self) -> R:
-        with self._finishing_errors():
-            return self.finish(await aoptimize(**self.options))
+        with self._extending_errors():
+            return self._extend(await textopt.aoptimize(**self._options))
+
+    def _extend(self, result: Result) -> R:
+        added = {name: build(result.best_candidate) for name, build in self._builders.items()}
+        return self._result_type(**vars(result), **added)
 
     @contextmanager
-    def _finishing_errors(self) -> Iterator[None]:
+    def _extending_errors(self) -> Iterator[None]:
         try:
             yield
         except RunError as error:
-            error.result = self.finish(error.result)
+            error.result = self._extend(error.result)
             raise

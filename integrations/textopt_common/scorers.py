@@ -19,14 +19,14 @@ class NamedScore(NamedTuple):
 
 
 def scorer_value(value: Any) -> Json:
-    """A value's JSON form, uncut; of a chat message, its text."""
+    """The text of a chat message, or the full JSON form of any other value."""
     is_message = hasattr(value, "content") and hasattr(value, "text")
     return str(value.text) if is_message else to_json(value)
 
 
-def score_of(verdicts: Iterable[NamedScore], output: Json, expected: Json) -> Score:
-    """The mean of one scorer's verdicts. Where it gives no reason for a miss, the miss is shown."""
-    given = [verdict._replace(value=as_score(verdict.value).value) for verdict in verdicts]
+def score_of(scores: Iterable[NamedScore], output: Json, expected: Json) -> Score:
+    """The mean of one scorer's scores. The feedback is its reasons, or else the mismatch."""
+    given = [score._replace(value=as_score(score.value).value) for score in scores]
     values = {name: float(value) for name, value, _ in given if value is not None}
     reasons = [f"{v.name}: {v.reason}" if len(given) > 1 else v.reason for v in given if v.reason]
     if not values:

@@ -13,7 +13,8 @@ from textopt_core.integration import lost_tags
 class Template(Protocol):
     """A prompt template as an optimizer sees it.
 
-    In `text`, and in every revision of it, the original's `tags` are live and all else is literal.
+    In `text`, and in every revision of it, only the original's `tags` are template syntax.
+    Everything else is literal text.
     """
 
     text: str
@@ -23,7 +24,7 @@ class Template(Protocol):
         """The template source that renders `text`."""
 
     def check(self, text: str) -> str | None:
-        """Why `text` cannot stand in for the original, if it cannot."""
+        """The reason why `text` cannot replace the original, or None if it can."""
 
 
 @runtime_checkable

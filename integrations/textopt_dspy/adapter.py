@@ -8,17 +8,17 @@ from functools import lru_cache
 from typing import Any
 
 import dspy
-from dspy.adapters.utils import _get_adapter
 
 from textopt_core import Adapter, Component, Model, Rollout, RolloutContext, SetupError, Step
 from textopt_core.integration import as_async, check_names, refuse_answered, without_reasoning
-from textopt_dspy import program, progress_bars
+from textopt_dspy import program
 from textopt_dspy.copying import Copier
 from textopt_dspy.metric import ProgramMetric
 from textopt_dspy.models import describe
+from textopt_dspy.monitor import CallMonitor
+from textopt_dspy.private import current_adapter
 from textopt_dspy.program import demos_of, field_values, input_names
 from textopt_dspy.rows import ExampleReader
-from textopt_dspy.watching import Watch
 
 # Set on a rollout's predictors. Unlike an id, it survives the copies that `BestOfN` makes.
 _NAME = "_textopt_name"
@@ -34,7 +34,7 @@ class DSPyAdapter(Adapter):
             labels.
         to_input: Maps a row to the module's arguments, if those are not its inputs.
         final: The predictors that give the program's output, and so may have labelled demos.
-        sample_row: A row whose labels help to tell the final predictor, if `final` is not given.
+        sample_row: A row whose labels help to identify the final predictor, if `final` is not given.
 
     Attributes:
         seed_candidate: The texts of `module`.
@@ -52,7 +52,6 @@ class DSPyAdapter(Adapter):
         final: str | Collection[str] | None = None,
         sample_row: Any = None,
     ) -> None:
-        progress_bars.make_thread_safe()
         self.seed_candidate = program.texts(module)
         self._original = module
         self._copier = Copier(program.apply(module, {}))
@@ -84,7 +83,7 @@ class DSPyAdapter(Adapter):
         self.models = (*self._models(), *self._metric.common.models)
         known = {}
         for name in self._predictors:
-            known[name] = Component(repair=_as_dspy_keeps_it, final=name in self._final)
+            known[name] = Component(repair=_normalize_instructions, final=name in self._final)
             known[demos_of(name)] = Component(demos=True, final=name in self._final)
         return {name: known[name] for name in seed}
 
@@ -126,33 +125,38 @@ class DSPyAdapter(Adapter):
     async def rollout(
         self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
     ) -> Rollout:
-        given, watch = self.reader.input(datum), Watch()
+        given, monitor = self.reader.input(datum), CallMonitor()
         module = _with_texts(self._copier, tuple(candidate.items())).for_rollout()
         for name, predictor in module.named_predictors():
             setattr(predictor, _NAME, name)
-            predictor.callbacks.append(watch)
-            predictor.demos = _other_than(given, predictor.demos)
-        with watch.watching():
+            predictor.callbacks.append(monitor)
+            predictor.demos = _without_own_demo(given, predictor.demos)
+        with monitor.active():
             output = await (module.acall if self._is_async else as_async(module))(**given)
         output = _without_reasoning(output)
         traces: dict[str, list[Any]] = {}
         for name in self._predictors:  # in a fixed order, however the program's threads ran
-            if entries := [each for each in watch.trace if getattr(each[0], _NAME, None) == name]:
+            if entries := [each for each in monitor.trace if getattr(each[0], _NAME, None) == name]:
                 traces[name] = entries
-        steps = [step for step in _steps(traces, watch) if step.component in candidate]
-        advised = traces if context.split == "training" else {}
-        score = await context.grade(self._metric, datum, output, steps, watch.trace, advised)
+        steps = [step for step in _steps(traces, monitor) if step.component in candidate]
+        feedback_traces = traces if context.split == "training" else {}
+        score = await context.grade(
+            self._metric, datum, output, steps, monitor.trace, feedback_traces
+        )
         readable = (
             field_values(output.keys(), output) if isinstance(output, dspy.Example) else output
         )
         return Rollout(readable, score, steps)
 
     def _models(self) -> list[Model]:
-        """Each LM in reach, and what each predictor asks of its own. Read in the run's context."""
+        """Describe each LM of the module and the metric, also with each predictor's settings.
+
+        It reads `dspy.settings`, so it must be called in the run's context.
+        """
         copiers = [self._copier, *filter(None, [self._judge])]
         default = dspy.settings.lm if isinstance(dspy.settings.lm, dspy.BaseLM) else None
         lms = [*filter(None, [default]), *(lm for copier in copiers for lm in copier.lms)]
-        found = [describe(lm, adapter=type(_get_adapter())) for lm in lms]
+        found = [describe(lm, adapter=type(current_adapter())) for lm in lms]
         for each in (module for copier in copiers for module in copier.modules):
             if isinstance(each, dspy.Predict) and (lm := each.lm or default):
                 found.append(describe(lm, **each.config))
@@ -173,7 +177,7 @@ def _without_reasoning(output: Any) -> Any:
     return output.copy(**answers)
 
 
-def _as_dspy_keeps_it(instructions: str) -> str:
+def _normalize_instructions(instructions: str) -> str:
     return inspect.cleandoc(instructions.strip())
 
 
@@ -184,16 +188,16 @@ def _require_inputs(predictor: dspy.Predict, given: Mapping[str, Any]) -> None:
             raise TypeError(f"missing {name!r}")
 
 
-def _other_than(given: Mapping[str, Any], demos: list[Any]) -> list[Any]:
-    """Less any demo made from this row, as one that came with the module may have been."""
+def _without_own_demo(given: Mapping[str, Any], demos: list[Any]) -> list[Any]:
+    """Leave out any demo with this row's input. The module's own demos may include one."""
     own = field_values(given, given) if demos else None
     return [demo for demo in demos if not own or field_values(given, demo) != own]
 
 
-def _steps(traces: Mapping[str, list[Any]], watch: Watch) -> list[Step]:
-    """A step for each use of a text. A call that brings its own signature or demos uses none."""
+def _steps(traces: Mapping[str, list[Any]], monitor: CallMonitor) -> list[Step]:
+    """One step for each use of a component. A call that overrides a component does not use it."""
     used = set()
-    for predictor, arguments in watch.calls:
+    for predictor, arguments in monitor.calls:
         name, signature = getattr(predictor, _NAME, ""), predictor.signature
         sent = getattr(arguments.get("signature", signature), "instructions", "")
         if signature.instructions in sent:

@@ -14,7 +14,7 @@ from textopt_dspy.models import metered
 
 
 class Copier:
-    """Knows a module as its submodules, its LMs, and the parts that lead to neither."""
+    """Makes copies of one module. It finds the submodules, the LMs and the other parts once."""
 
     def __init__(self, module: dspy.Module) -> None:
         self.module = module

@@ -1,4 +1,4 @@
-"""DSPy's forms of metric, beside textopt's own."""
+"""Accepts DSPy's metric signatures as well as textopt's."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ import dspy
 
 from textopt_core import Score, Step
 from textopt_core.integration import Metric, as_async, as_score, converter, models_of
+from textopt_dspy.monitor import CallMonitor
 from textopt_dspy.rows import AnswerReader, ExampleReader
-from textopt_dspy.watching import Watch
 
 _DSPY_ARGUMENTS = ("trace", "pred_name", "pred_trace")
 
 
 class ProgramMetric:
-    """Grades a rollout. Whatever DSPy calls the metric makes are watched like the program's.
+    """Scores a rollout. The metric's own LM calls are monitored like the program's.
 
     Attributes:
-        common: The metric as every adapter knows it, with its name, models and checks.
+        common: The core's wrapper of the metric, which has its name, models and row checks.
     """
 
     def __init__(self, score: Any, reader: ExampleReader) -> None:
@@ -39,15 +39,19 @@ class ProgramMetric:
         self, datum: Any, output: Any, steps: Sequence[Step], trace: Any, traces: Mapping[str, Any]
     ) -> Score:
         """`traces` has the entries of each predictor on which feedback is wanted."""
-        watch = Watch()
-        with watch.watching():
+        monitor = CallMonitor()
+        with monitor.active():
             if self._required:
-                verdict = await as_async(self._with(self._required, trace=trace))(datum, output)
+                returned = await as_async(self._with(self._required, trace=trace))(datum, output)
             else:
-                verdict = await self.common(datum, output, steps)
-            score = _as_score(verdict)
-            # A judge that has explained itself is not paid again for each predictor.
-            if not self._advises or score.value is None or (watch.paid and score.feedback):
+                returned = await self.common(datum, output, steps)
+            score = _as_score(returned)
+            # An LLM judge that already gave feedback is not called again for each predictor.
+            if (
+                not self._advises
+                or score.value is None
+                or (monitor.has_called_lm and score.feedback)
+            ):
                 return score
             advice: dict[str | None, list[str]] = {}
             for name, entries in traces.items():
@@ -71,7 +75,7 @@ class ProgramMetric:
 
 
 class _OnAnswer:
-    """Shows a ready-made metric the part of a prediction that the reference answer is about."""
+    """Gives a built-in metric or a scorer the prediction's field that the row has a label for."""
 
     def __init__(self, metric: Any, reader: ExampleReader) -> None:
         self._reader = AnswerReader(**vars(reader))

@@ -1,4 +1,4 @@
-"""DSPy's LMs as textopt describes, calls and charges them."""
+"""Describes DSPy's LMs, records their usage and classifies their errors."""
 
 from __future__ import annotations
 
@@ -23,25 +23,25 @@ _FATAL = (
 
 
 def metered(lm: dspy.BaseLM) -> dspy.BaseLM:
-    """A copy that makes exactly one request a call. It shares the original's connections."""
+    """A copy of the LM with no cache and no retries. It shares the original's connections."""
     return lm.copy(cache=False, num_retries=0)
 
 
 def describe(lm: dspy.BaseLM, **settings: Any) -> Model:
-    """The LM with these settings on top of its own."""
+    """The LM as a `Model`. `settings` override its own."""
     return described(
         lm.model, _provider(lm), {"model_type": lm.model_type, **lm.kwargs, **settings}
     )
 
 
 def last_reply(lm: dspy.BaseLM) -> ModelReply:
-    """What the provider sent. DSPy has an HTTP client of its own, which the run cannot observe."""
+    """The provider's last reply, from the LM's history. The run cannot observe DSPy's client."""
     response = lm.history[-1].get("response") if lm.history else None
     return ModelReply(json.dumps(getattr(response, "provider_data", None), default=str).encode())
 
 
 def charge(lm: dspy.BaseLM, usage: Mapping[str, Any], reply: ModelReply) -> None:
-    """The reply has more detail than DSPy's `usage`, if it is that of the same call."""
+    """Record a call's usage, from the more detailed `reply` if that belongs to the same call."""
     call, meter = reply.call(lm.model), METER.get()
     is_same = call and call.input_tokens and call.output_tokens == usage.get("completion_tokens")
     if call and is_same and meter is not None:
@@ -57,7 +57,7 @@ def charge(lm: dspy.BaseLM, usage: Mapping[str, Any], reply: ModelReply) -> None
 
 
 def hide_secrets(error: Exception, lm: dspy.BaseLM, options: Mapping[str, Any]) -> None:
-    """The run cannot know the key of an LM that it first meets inside a function."""
+    """Redact the LM's keys in an error. The run does not know LMs that a function creates."""
     for secret in describe(lm, **options).secrets:
         if len(secret) >= 6:
             error.args = tuple(
@@ -67,7 +67,7 @@ def hide_secrets(error: Exception, lm: dspy.BaseLM, options: Mapping[str, Any]) 
 
 
 def provider_failure(error: Exception) -> Exception | None:
-    """An LM's error in a form that the engine retries or ends on; None if the row is to blame."""
+    """Convert an LM's error to a transient or a fatal one. None if it only fails this row."""
     fault, text = classify(error), f"{type(error).__name__}: {error}"
     if is_filtered(error):
         return None

@@ -1,10 +1,9 @@
-"""From a module to the same module with better texts: in one call, or as a teleprompter."""
+"""Optimizes a DSPy module, in one call or as a teleprompter."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import dspy
@@ -12,7 +11,6 @@ from dspy.teleprompt import Teleprompter
 
 from textopt_common.optimizing import OneCall, split_options
 from textopt_core import Optimizer, Result, SetupError
-from textopt_core.integration import listed
 from textopt_dspy.adapter import DSPyAdapter
 
 
@@ -26,8 +24,8 @@ class ModuleResult(Result):
 def optimize_module(module: dspy.Module, *, score: Any, **options: Any) -> ModuleResult:
     """Optimize the instructions and demos of a module, which is never changed.
 
-    Every rollout really runs it, with its tools, past DSPy's cache. The `result` of a `RunError`
-    has a module too.
+    Every rollout really runs it, with its tools and without DSPy's cache. The `result` of a
+    `RunError` has a module too.
 
     Args:
         module: It runs with the LM and the adapter that DSPy is configured with.
@@ -83,13 +81,9 @@ class TextoptTeleprompter(Teleprompter):  # type: ignore[misc]
 
 def _prepare(module: dspy.Module, score: Any, options: dict[str, Any]) -> OneCall[ModuleResult]:
     own, rest = split_options(options, ("expected", "to_input", "final"))
-    if "training_set" in rest:
-        rest["training_set"] = listed(rest["training_set"], "training_set")
-    sample_row = next(iter(rest.get("training_set", ())), None)
+    rows = rest.get("training_set")
+    if isinstance(rows, Iterator):  # looking at its first row must not consume that row
+        rows = rest["training_set"] = list(rows)
+    sample_row = next(iter(rows), None) if isinstance(rows, Iterable) else None
     adapter = DSPyAdapter(module, score=score, sample_row=sample_row, **own)
-    run = {"seed_candidate": adapter.seed_candidate, **rest, "adapter": adapter}
-    return OneCall(run, partial(_with_module, adapter))
-
-
-def _with_module(adapter: DSPyAdapter, result: Result) -> ModuleResult:
-    return ModuleResult(**vars(result), module=adapter.build(result.best_candidate))
+    return OneCall(adapter, rest, ModuleResult, module=adapter.build)

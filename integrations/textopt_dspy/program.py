@@ -1,4 +1,4 @@
-"""A module's predictors as texts, and texts as a module."""
+"""Reads the instructions and demos of a module's predictors, and writes them into a copy."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from functools import lru_cache
 from typing import Any
 
 import dspy
-from dspy.adapters.utils import serialize_for_json
 from pydantic import TypeAdapter
 
 from textopt_common.optimizing import given_texts
 from textopt_core import Demo, Result, SetupError, format_demos, parse_demos
 from textopt_core.integration import Json, JsonConverter
 from textopt_dspy.copying import Copier
+from textopt_dspy.private import serialize_for_json
 
 
 def demos_of(predictor: str) -> str:
@@ -30,7 +30,7 @@ def texts(module: dspy.Module) -> dict[str, str]:
     found = {}
     for name, predictor in module.named_predictors():
         found[name] = predictor.signature.instructions
-        found[demos_of(name)] = "\n".join(_line(predictor, demo) for demo in predictor.demos)
+        found[demos_of(name)] = "\n".join(_demo_line(predictor, demo) for demo in predictor.demos)
     if not found:
         raise SetupError(
             f"{type(module).__name__} has no predictor to optimize. Keep each as an attribute, or "
@@ -52,10 +52,10 @@ def with_texts(copy: dspy.Module, candidate: Mapping[str, str]) -> dspy.Module:
     """Put the texts into a copy. Copies share signatures and demos, so those are replaced."""
     for name, predictor in copy.named_predictors():
         if name in candidate and candidate[name] != predictor.signature.instructions:
-            predictor.signature = _instructed(predictor.signature, candidate[name])
+            predictor.signature = _with_instructions(predictor.signature, candidate[name])
         if demos_of(name) in candidate:
             # The user's own demos may hold more than their JSON form does.
-            own = {_line(predictor, demo): demo for demo in predictor.demos}
+            own = {_demo_line(predictor, demo): demo for demo in predictor.demos}
             predictor.demos = [
                 own.get(format_demos([demo])) or _example(predictor, demo)
                 for demo in parse_demos(candidate[demos_of(name)])
@@ -69,7 +69,7 @@ def field_values(fields: Iterable[str], values: Any) -> dict[str, Json]:
 
 
 def signature_form(predictor: dspy.Predict) -> list[Json]:
-    """Each field of its signature, with all that the prompt says of it."""
+    """The name, type and description of each field of the predictor's signature."""
     found = []
     for name, field in predictor.signature.fields.items():
         form = str(field.annotation)
@@ -80,7 +80,7 @@ def signature_form(predictor: dspy.Predict) -> list[Json]:
 
 
 def input_names(predictor: dspy.Predict) -> list[str]:
-    """Its input fields, less an agent's list of tools, which is the same on every call."""
+    """The predictor's input fields, except an agent's tool list, which never varies."""
     fields = predictor.signature.input_fields
     return [name for name, field in fields.items() if field.annotation != list[dspy.Tool]]
 
@@ -99,7 +99,7 @@ def final_predictors(module: dspy.Module, labels: Collection[str]) -> list[str]:
     predictors = dict(module.named_predictors())
     answers = {name: set(answer_names(each)) for name, each in predictors.items()}
     labelled = [name for name in predictors if answers[name].intersection(labels)]
-    # A label under another name will do if it is the only one, and so is the field to hold it.
+    # A single label matches a predictor with a single output field, whatever their names.
     fitting = [name for name in predictors if len(answers[name]) == len(labels) == 1]
     last = [
         name
@@ -114,11 +114,11 @@ def final_predictors(module: dspy.Module, labels: Collection[str]) -> list[str]:
 
 
 @lru_cache(256)
-def _instructed(signature: Any, instructions: str) -> Any:
+def _with_instructions(signature: Any, instructions: str) -> Any:
     return signature.with_instructions(instructions)
 
 
-def _line(predictor: dspy.Predict, demo: Any) -> str:
+def _demo_line(predictor: dspy.Predict, demo: Any) -> str:
     signature = predictor.signature
     given = field_values(signature.input_fields, demo)
     return format_demos([Demo(given, field_values(signature.output_fields, demo))])

@@ -9,7 +9,7 @@ from typing import Any
 import dspy
 
 from textopt_core import SetupError
-from textopt_core.integration import RowReader, copied, fields_of
+from textopt_core.integration import RowReader, fields_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ExampleReader(RowReader):
     outputs: tuple[str, ...] = ()
 
     def labels(self, datum: Any) -> dict[str, Any]:
-        """The reference answer by field. Labels named like outputs are it, if there are any."""
+        """The reference answer by field. If some labels are named like outputs, only those."""
         fields = _fields(datum) or {}
         if self.field in fields:
             return {self.field: fields[self.field]}
@@ -43,7 +43,7 @@ class ExampleReader(RowReader):
         return labels or None
 
     def input(self, datum: Any) -> dict[str, Any]:
-        given = self.to_input(copied(datum)) if self.to_input else datum
+        given = self.mapped(datum)
         if _is_marked(given):
             given = given.inputs()
         elif isinstance(given, dspy.Example) and given is datum and self.field not in given:
@@ -57,7 +57,7 @@ class ExampleReader(RowReader):
 
 
 class AnswerReader(ExampleReader):
-    """For ready-made metrics, which would take the name of a lone label for part of the answer."""
+    """Gives a single label without its name, which a built-in metric would compare too."""
 
     def expected(self, datum: Any) -> Any:
         labels = self.known_labels(datum)
@@ -69,4 +69,11 @@ def _fields(datum: Any) -> Mapping[str, Any] | None:
 
 
 def _is_marked(datum: Any) -> bool:
-    return isinstance(datum, dspy.Example) and vars(datum).get("_input_keys") is not None
+    """Whether the row is an example on which `with_inputs` was called."""
+    if not isinstance(datum, dspy.Example):
+        return False
+    try:
+        datum.inputs()
+    except ValueError:
+        return False
+    return True

@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import dspy
-from dspy.clients.call_result import response_text
-from dspy.clients.requests import build_request
 
 from textopt_core import Reply, SetupError
 from textopt_core.integration import is_unfinished
 from textopt_dspy.models import describe, metered
-from textopt_dspy.watching import Watch
+from textopt_dspy.monitor import CallMonitor
+from textopt_dspy.private import build_request, response_text
 
 
 class DSPyTextModel:
-    """Asks the LM once a call, with its own settings, past DSPy's cache."""
+    """Makes one request for each call, with the LM's own settings and without DSPy's cache."""
 
     def __init__(self, lm: dspy.BaseLM) -> None:
         self.models = (describe(lm),)
@@ -23,8 +22,8 @@ class DSPyTextModel:
 
     def __call__(self, prompt: str) -> Reply:
         lm = metered(self._lm)
-        with Watch().watching():
-            # Only the answer to a request, not to a string, says why it ended.
+        with CallMonitor().active():
+            # DSPy returns the finish reason only if it is given a request object.
             response = lm(build_request(lm, prompt, {}))
         cut_off = is_unfinished({"finish_reason": response.finish_reason})
         return Reply(response_text(response) or "", truncated=cut_off)

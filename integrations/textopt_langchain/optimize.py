@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from langchain_core.runnables import Runnable
 
 from textopt_common.optimizing import OneCall, split_options
-from textopt_core import Result, SetupError
+from textopt_core import SetupError
 from textopt_langchain.adapter import LangChainAdapter
 from textopt_langchain.options import Choice
 from textopt_langchain.result import RunnableResult
@@ -46,11 +45,6 @@ def _prepare(
 ) -> OneCall[RunnableResult]:
     own, rest = split_options(options, _ADAPTER_OPTIONS)
     adapter = LangChainAdapter(runnable, score=score, frozen=rest.get("frozen", ()), **own)
-    if rest.setdefault("seed_candidate", adapter.seed_candidate) is None:
+    if rest.get("seed_candidate", adapter.seed_candidate) is None:
         raise SetupError("build_runnable needs seed_candidate=, the texts to start from.")
-    return OneCall(rest | {"adapter": adapter}, partial(_with_runnable, adapter))
-
-
-def _with_runnable(adapter: LangChainAdapter, result: Result) -> RunnableResult:
-    best = result.best_candidate
-    return RunnableResult(**vars(result), runnable=adapter.build(best), texts=adapter.table(best))
+    return OneCall(adapter, rest, RunnableResult, runnable=adapter.build, texts=adapter.table)

@@ -1,4 +1,4 @@
-"""LangSmith examples as rows, and rows as examples."""
+"""Reads a LangSmith dataset as rows, and uploads rows as its examples."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from textopt_common.datasets import DatasetRow, as_fields
 from textopt_common.tracking.upload import BATCH, status_of
 from textopt_core import SetupError, TransientError
 from textopt_core.integration import Json, Source, StoredRow, digest
-from textopt_langsmith.masking import Mask
 from textopt_langsmith.multipart import post_parts
+from textopt_langsmith.private import Mask
 
 SERVICE = "langsmith"
 _PAGE = 100
@@ -95,11 +95,11 @@ class Examples:
             pass
         return cls(client, client.read_dataset(dataset_name=name))
 
-    def place(self, rows: Mapping[str, StoredRow], field: str) -> None:
+    def match_or_create(self, rows: Mapping[str, StoredRow], field: str) -> None:
         """Give each row the example it was read from, or one with its content, or a new one."""
-        for id, form in rows.items():
-            if form.source and form.source.dataset_id == str(self.dataset.id):
-                self.ids[id] = form.source.example_id
+        for id, row in rows.items():
+            if row.source and row.source.dataset_id == str(self.dataset.id):
+                self.ids[id] = row.source.example_id
         if len(self.ids) == len(rows):
             return
         stored = [] if self._is_new else list(_examples(self._client, self.dataset))
@@ -109,17 +109,17 @@ class Examples:
             for e in stored
         }
         new, mask = [], Mask(self._client)
-        for id, form in rows.items():
+        for id, row in rows.items():
             if id in self.ids:
                 continue
-            inputs = as_fields(form.input, "input")
-            outputs = None if form.expected is None else as_fields(form.expected, field)
+            inputs = as_fields(row.input, "input")
+            outputs = None if row.expected is None else as_fields(row.expected, field)
             content = _content(inputs, outputs)
             inputs, outputs = mask.inputs(inputs), mask.outputs(outputs)
             # Different rows may look alike once masked, so only the row's id can match those.
             keys = (content, id), (content, None), (_content(inputs, outputs), id)
-            if twin := next((known[key] for key in keys if key in known), None):
-                self.ids[id] = twin["id"]
+            if match := next((known[key] for key in keys if key in known), None):
+                self.ids[id] = match["id"]
                 continue
             # The first id is taken if someone has since edited the example that we made.
             names = (uuid.uuid5(self.dataset.id, f"{id} {content} {n}") for n in itertools.count())
@@ -151,7 +151,7 @@ class Examples:
 
 
 def _content(inputs: Json, outputs: Json) -> str:
-    """The same for an example and a row made of it, whatever its one output is called."""
+    """A digest of an example's content. It ignores the name of a single output."""
     while isinstance(outputs, dict) and len(outputs) <= 1:
         outputs = next(iter(outputs.values()), None)
     return digest(json.loads(json.dumps([inputs or {}, outputs]), parse_int=float))

@@ -11,10 +11,10 @@ from langsmith import uuid7
 from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
 from langsmith.schemas import Example, Run
 
-from textopt_common.datasets import as_fields
+from textopt_common.datasets import DatasetRow, as_fields
 from textopt_common.scorers import NamedScore, score_of, scorer_value
 from textopt_core import Score, SetupError, WeightedMetric
-from textopt_core.integration import RowReader, as_async, as_text, models_of, name_of, source_of
+from textopt_core.integration import RowReader, as_async, as_text, models_of, name_of
 from textopt_langsmith.datasets import SERVICE
 
 
@@ -36,7 +36,7 @@ def as_metric(
 
 
 class EvaluatorMetric:
-    """Shows an evaluator one rollout as a run and its example."""
+    """Calls an evaluator with one rollout, in the form of a LangSmith run and example."""
 
     def __init__(self, evaluator: Any, output_key: str, reader: RowReader) -> None:
         self._given, self._output_key, self._reader = evaluator, output_key, reader
@@ -48,7 +48,9 @@ class EvaluatorMetric:
             try:
                 evaluator = run_evaluator(evaluator)
             except (TypeError, ValueError) as error:
-                raise SetupError(f"{self.__name__} is no LangSmith evaluator: {error}") from error
+                raise SetupError(
+                    f"{self.__name__} is not a LangSmith evaluator: {error}"
+                ) from error
         # The inherited aevaluate_run uses a thread in which record_usage would reach no run.
         has_own = type(evaluator).aevaluate_run is not RunEvaluator.aevaluate_run
         is_async = getattr(evaluator, "is_async", has_own)
@@ -61,7 +63,7 @@ class EvaluatorMetric:
         answer, expected = scorer_value(output), scorer_value(self._reader.expected(datum))
         inputs = as_fields(scorer_value(self._reader.input(datum)), "input")
         reference = None if expected is None else as_fields(expected, self._reader.field)
-        if (source := source_of(datum)) and source.service == SERVICE:
+        if isinstance(datum, DatasetRow) and datum.source and datum.source.service == SERVICE:
             reference = datum.reference
         example = Example(
             id=uuid.uuid4(),
@@ -83,7 +85,7 @@ class EvaluatorMetric:
         returned = await self._evaluate(run, example)
         results = returned.get("results", [returned]) if isinstance(returned, dict) else [returned]
         results = [EvaluationResult(**r) if isinstance(r, dict) else r for r in results]
-        score = score_of(map(_verdict, results), answer, expected)
+        score = score_of(map(_named_score, results), answer, expected)
         if score.value is None and any(result.value for result in results):
             return Score(
                 None,
@@ -93,8 +95,8 @@ class EvaluatorMetric:
         return score
 
 
-def _verdict(result: EvaluationResult) -> NamedScore:
-    """A category is no score, but reflection can read it."""
+def _named_score(result: EvaluationResult) -> NamedScore:
+    """A categorical result has no score, so its value becomes feedback."""
     if result.score is None and isinstance(result.value, int | float):
         return NamedScore(result.key, result.value, result.comment)
     words = [as_text(each) for each in (result.value, result.comment) if each]

@@ -1,4 +1,4 @@
-"""The winning prompt, pushed to LangSmith's prompt hub."""
+"""Pushes the winning prompt to LangSmith's prompt hub."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _prompt_of(result: Result, component: str | None) -> Any:
 
 
 def _template(text: str, variables: tuple[str, ...]) -> str:
-    """An f-string template in which the seed's variables are live and all else is literal."""
+    """An f-string template that keeps the seed's variables and escapes every other brace."""
     tags = "|".join(map(re.escape, sorted(variables, key=len, reverse=True))) or "(?!)"
     return re.sub(
         f"({tags})|[{{}}]",

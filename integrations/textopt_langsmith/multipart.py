@@ -1,7 +1,7 @@
 """Bulk uploads, made on the caller's thread.
 
-The client's own use threads that hold up the interpreter's exit, and its queue drops what fails
-without saying which rows.
+The SDK's own bulk uploads use threads that delay the interpreter's exit, and its queue drops failed
+rows without reporting which.
 """
 
 from __future__ import annotations

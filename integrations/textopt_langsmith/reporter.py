@@ -1,4 +1,4 @@
-"""A run as LangSmith experiments."""
+"""Sends a run to LangSmith as experiments."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from textopt_common.tracking.experiments import (
     RemoteExperiment,
     Service,
 )
-from textopt_common.tracking.tracker import REQUEST_SECONDS, Tracker, require_names
+from textopt_common.tracking.tracker import REQUEST_SECONDS, Name, Tracker
 from textopt_common.tracking.upload import Settings
-from textopt_core import SetupError
-from textopt_core.integration import Json, RunStarted, digest
+from textopt_core import SetupError, events
+from textopt_core.integration import Json, check_values, digest
 from textopt_langsmith.datasets import SERVICE, Examples
-from textopt_langsmith.masking import Mask
 from textopt_langsmith.multipart import post_parts
+from textopt_langsmith.private import Mask, has_credentials
 
 _UNMEASURED = "unmeasured"
 _MAX_SCORE = 99_999.9999
@@ -43,7 +43,7 @@ class LangSmithReporter(Tracker):
         dataset: Holds the validation rows. It is created if need be, and gains the rows it lacks.
             Rows that all come from `read_dataset` stay with their own dataset.
         experiment_prefix: Starts the experiments' names. By default, `dataset` and the run's id.
-        test_dataset: Holds the test rows. By default `<dataset>-held-out`.
+        test_dataset: Holds the test rows. By default `<dataset>-uploaded-out`.
         client: By default, one configured by the environment.
     """
 
@@ -55,22 +55,20 @@ class LangSmithReporter(Tracker):
         test_dataset: str | None = None,
         client: Client | None = None,
     ) -> None:
-        require_names(
-            dataset=dataset or "", experiment_prefix=experiment_prefix, test_dataset=test_dataset
-        )
-        self._names = {"validation": dataset, "test": test_dataset or f"{dataset}-held-out"}
+        check_values(Name, dataset=dataset)
+        check_values(Name | None, experiment_prefix=experiment_prefix, test_dataset=test_dataset)
+        self._names = {"validation": dataset, "test": test_dataset or f"{dataset}-uploaded-out"}
         self._client = client or Client(
             auto_batch_tracing=False,
             retry_config=Retry(0, raise_on_status=False),
             timeout_ms=REQUEST_SECONDS * 1000,
         )
-        # The SDK has no public way to tell that its profile is logged in.
-        if client is None and not (self._client.api_key or self._client._oauth_access_token):
+        if client is None and not has_credentials(self._client):
             raise SetupError("LangSmith needs a key. Set LANGSMITH_API_KEY.")
         name = type(self).__name__
         super().__init__(Settings(name, dataset, experiment_prefix, self._client.api_key))
 
-    def connect(self, start: RunStarted) -> Service:
+    def connect(self, start: events.RunStarted) -> Service:
         return _LangSmith(self._client, self._names, start.reader.field)
 
 
@@ -120,7 +118,7 @@ class _LangSmith(Service):
                 examples = Examples(client, client.read_dataset(dataset_id=source.dataset_id))
             else:
                 examples = Examples.named(client, self._names[split])
-            examples.place(experiment.rows, self._field)
+            examples.match_or_create(experiment.rows, self._field)
             self._splits[split] = examples
         return self._splits[split]
 
@@ -132,12 +130,14 @@ class _LangSmith(Service):
         remote = self._remote(project, experiment)
         # Every run is sent with one of these two, and feedback can be listed by experiment.
         feedback = self._client.list_feedback(feedback_key=[SCORE, _UNMEASURED], session=remote.id)
-        held = {each.run_id.int & _HASH_BITS for each in feedback if each.run_id}
-        remote.holds = {entry.key for entry in experiment.entries if _hash(remote, entry) in held}
+        uploaded = {each.run_id.int & _HASH_BITS for each in feedback if each.run_id}
+        remote.uploaded_keys = {
+            entry.key for entry in experiment.entries if _hash(remote, entry) in uploaded
+        }
         return remote
 
     def _remote(self, project: TracerSession, experiment: Experiment) -> RemoteExperiment:
-        """Its runs start when it did, if that is recent, so a row sent twice has the same id."""
+        """Runs get the project's start time, if it is recent, so a resent row keeps its id."""
         now, start = datetime.now(UTC), project.start_time.astimezone(UTC)
         self._start_times[str(project.id)] = start if abs(now - start) < _MAX_AGE else now
         return RemoteExperiment(str(project.id), experiment.name, project.metadata)
@@ -160,13 +160,13 @@ class _LangSmith(Service):
             "end_time": start,
         }
         yield f"post.{id}", run
-        yield f"post.{id}.inputs", mask.inputs(as_fields(entry.form.input, "input"))
+        yield f"post.{id}.inputs", mask.inputs(as_fields(entry.row.input, "input"))
         if entry.error:
             yield f"post.{id}.error", mask.text(entry.error) or "The system raised an error."
         else:
             yield f"post.{id}.outputs", mask.outputs(as_fields(outcome.output, "output"))
         yield f"post.{id}.extra", {"metadata": mask.metadata(entry.metadata)}
-        for key, verdict in _verdicts(entry, mask.text(outcome.feedback)).items():
+        for key, fields in _feedback_by_key(entry, mask.text(outcome.feedback)).items():
             feedback = FeedbackCreate(
                 id=uuid.uuid5(id, key),
                 run_id=id,
@@ -177,20 +177,20 @@ class _LangSmith(Service):
                 modified_at=start,
                 key=key if len(key) <= _MAX_KEY else f"{key[: _MAX_KEY - 7]} {digest(key)[:6]}",
                 feedback_source=APIFeedbackSource(metadata={}),
-                **verdict,
+                **fields,
             )
             body = feedback.model_dump(exclude_none=True, exclude={"extend_trace_retention"})
             yield f"feedback.{feedback.id}", body
 
 
-def _verdicts(entry: ExperimentRow, comment: str | None) -> dict[str, dict[str, Json]]:
-    """A row's feedback by key. One score out of LangSmith's range would sink its whole batch."""
-    verdicts: dict[str, dict[str, Json]] = {
+def _feedback_by_key(entry: ExperimentRow, comment: str | None) -> dict[str, dict[str, Json]]:
+    """A row's feedback by key. LangSmith rejects a whole batch for one score out of range."""
+    feedback: dict[str, dict[str, Json]] = {
         name: {"score": round(value, 4)} if abs(value) <= _MAX_SCORE else {"value": str(value)}
         for name, value in entry.scores.items()
     } or {_UNMEASURED: {"value": entry.outcome.status}}
-    verdicts[SCORE if entry.scores else _UNMEASURED]["comment"] = comment
-    return verdicts
+    feedback[SCORE if entry.scores else _UNMEASURED]["comment"] = comment
+    return feedback
 
 
 def _run_id(remote: RemoteExperiment, entry: ExperimentRow, start: datetime) -> uuid.UUID:

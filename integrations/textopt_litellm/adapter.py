@@ -1,18 +1,17 @@
-"""A list of message templates and a model, as a system to optimize."""
+"""The adapter for a list of message templates and a LiteLLM model."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textopt_common import chat
 from textopt_common.optimizing import given_texts
 from textopt_common.templates import FString, MessageTemplate, has_wording
 from textopt_core import (
     Component,
-    Result,
     Rollout,
     RolloutContext,
     ScoredAdapter,
@@ -29,6 +28,9 @@ from textopt_core.integration import (
     to_json,
 )
 from textopt_litellm.model import LiteLLMModel
+
+if TYPE_CHECKING:
+    from textopt_core import Result
 
 _ROLES: dict[str, Any] = {
     "system": "system",
@@ -93,7 +95,7 @@ class LiteLLMAdapter(ScoredAdapter):
         ]
         names = chat.numbered(turns[index].role for index in editable)
         self.instructions = dict(zip(editable, names, strict=True))
-        # No candidate holds these, and a run folder compares an adapter's public settings.
+        # A resume compares the adapter's public attributes, so this detects a changed message.
         fixed = ["" if i in editable else each.text for i, each in enumerate(self._templates)]
         frame = [each | {"content": text} for each, text in zip(self._messages, fixed, strict=True)]
         self.fixed_messages = digest(to_json(frame))
@@ -114,15 +116,24 @@ class LiteLLMAdapter(ScoredAdapter):
                 "Map the row to a dict with to_input=."
             )
         sent = [self._render(index, candidate, values) for index in range(len(self._messages))]
-        shown = []
+        demo_messages = []
         for demo in parse_demos(candidate.get(chat.DEMOS, "")):
-            shown += [m for i in self._questions for m in self._render(i, candidate, demo.input)]
-            shown.append({"role": "assistant", "content": as_text(demo.output)})
-        if not shown:
+            demo_messages += [
+                m for i in self._questions for m in self._render(i, candidate, demo.input)
+            ]
+            demo_messages.append({"role": "assistant", "content": as_text(demo.output)})
+        if not demo_messages:
             return list(chain(*sent))
         asked = list(chain(*sent[self._place :]))
-        rows_own = list(takewhile(chat.is_system, asked))  # demos follow every system message
-        return [*chain(*sent[: self._place]), *rows_own, *shown, *asked[len(rows_own) :]]
+        row_system_messages = list(
+            takewhile(chat.is_system, asked)
+        )  # demos follow every system message
+        return [
+            *chain(*sent[: self._place]),
+            *row_system_messages,
+            *demo_messages,
+            *asked[len(row_system_messages) :],
+        ]
 
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
         known = {chat.DEMOS: Component(demos=True)} if self._place is not None else {}

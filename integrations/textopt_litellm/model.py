@@ -11,7 +11,7 @@ from textopt_common.models import described, use_packaged_model_data
 from textopt_core import Reply, SetupError, TransientError, record_usage
 from textopt_core.integration import is_unfinished, without_reasoning
 
-# The engine retries. An answer from the application's `litellm.cache` would be no new sample.
+# The engine does the retrying, and a cached answer would not be an independent sample.
 _ONE_REQUEST = {"num_retries": 0, "max_retries": 0, "cache": {"no-cache": True, "no-store": True}}
 
 
@@ -57,7 +57,7 @@ class LiteLLMModel:
         return Reply(choice.message.content or "", truncated=cut_off)
 
     async def complete(self, messages: Sequence[Mapping[str, Any]]) -> Any:
-        """LiteLLM's first choice for these messages, less any reasoning in its content."""
+        """LiteLLM's first choice for these messages, with any reasoning removed from it."""
         choice = await self._request(messages)
         choice.message.content = without_reasoning(choice.message.content)
         return choice

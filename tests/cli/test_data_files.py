@@ -191,8 +191,8 @@ def test_a_long_cell_is_read_whole():
 
 
 def test_sizes_are_limited_also_when_packed(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_BYTES", 100_000)
-    monkeypatch.setattr(limits, "MOST_ROWS", 200)
+    monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(limits, "MAX_ROWS", 200)
     with zipfile.ZipFile("a.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", " " * 200_000)
     repeated = pyarrow.Table.from_pylist([{"text": "x" * 2000, "label": "a"}] * 100)

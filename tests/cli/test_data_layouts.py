@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 
 from textopt_cli.data import DataWarning, load_rows
+from textopt_core import SetupError
 
 ANSWERS = {"Is a trout a fish?": "Yes", "Is a moth a bird?": "No"}
 EVALUATE = "evaluate prompt.txt --model gpt-5-mini --concurrency 1"
@@ -277,6 +278,75 @@ def test_a_transcript_of_messages_never_ends_in_the_assistants_turn(cli, server)
     refusal = cli(f"{EVALUATE} --data rows.jsonl --input messages=chat", exits=2).stderr
     assert "the assistant's turn" in refusal
     assert [each.turns for each in server.requests] == [[("user", "Go on: a")]]
+
+
+HISTORY = [user("Hi"), assistant("Hello")]
+THEN_QUESTION = json.dumps(
+    [{"role": "system", "content": SYSTEM[1]}, user("{messages}"), user("{q}")]
+)
+CHAIN = """\
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_openai import ChatOpenAI
+messages = [("system", "Route the ticket."), ("placeholder", "{messages}"), ("human", "{q}")]
+chain = ChatPromptTemplate(messages) | ChatOpenAI(model="gpt-4o-mini")
+"""
+
+
+@pytest.mark.parametrize("target", ["a.json --model gpt-5-mini", "history_app.py:chain"])
+def test_history_before_a_question_keeps_its_last_turn(cli, server, target):
+    Path("a.json").write_text(THEN_QUESTION)
+    Path("history_app.py").write_text(CHAIN)
+    # The second row's answer happens to equal its last turn, and the third has no answer.
+    answers = {"a": "Yes", "b": "Hello", "c": None}
+    write("rows.jsonl", [{"messages": HISTORY, "q": q, "expected": a} for q, a in answers.items()])
+    assert cli(f"evaluate {target} --data rows.jsonl --json")["score"] == 0.5
+    before = (SYSTEM, ("user", "Hi"), ("assistant", "Hello"))
+    assert {tuple(r.turns) for r in server.requests} == {(*before, ("user", q)) for q in "ab"}
+
+
+@pytest.mark.parametrize("reference", [{}, {"expected": "Yes"}])
+def test_a_chat_that_ends_the_request_loses_its_answer(cli, server, reference):
+    Path("a.json").write_text(
+        json.dumps([{"role": "system", "content": "Use {q}"}, user("{messages}")])
+    )
+    write("rows.jsonl", [{"messages": HISTORY, "q": "a", **reference}])
+    cli("evaluate a.json --model gpt-5-mini --data rows.jsonl")
+    assert [each.turns for each in server.requests] == [[("system", "Use a"), ("user", "Hi")]]
+
+
+@pytest.mark.parametrize(
+    ("name", "prompt", "options", "reference"),
+    [
+        ("a.json", THEN_QUESTION, "", {}),
+        ("a.json", THEN_QUESTION, "", {"expected": "Hello"}),
+        ("a.txt", "Chat: {messages}\nAnswer {q}", "", {"expected": "Yes"}),
+        ("a.txt", "Answer {q}", "--input q --input messages", {"expected": "Yes"}),
+        ("a.txt", "Answer {q} after {messages}", "", {}),
+    ],
+)
+def test_a_turn_that_may_be_history_or_answer_is_refused(
+    cli, server, name, prompt, options, reference
+):
+    Path(name).write_text(prompt)
+    line = f"evaluate {name} --model gpt-5-mini --data rows.jsonl {options}"
+    write("rows.jsonl", [{"messages": HISTORY, "q": "a", **reference}])
+    assert "either history or the answer" in cli(line, exits=2).stderr
+    assert not server.requests
+    Path(name).write_text(prompt.replace("messages", "history"))
+    write("rows.jsonl", [{"history": HISTORY, "q": "a", "expected": "Yes"}])
+    cli(line.replace("messages", "history"))
+    assert "Hello" in str(server.requests[0].turns)
+
+
+def test_without_a_prompt_history_is_never_cut(cli):
+    rows = [{"messages": HISTORY, "q": q, "expected": "Yes"} for q in "abcdefgh"]
+    write("rows.jsonl", rows)
+    with pytest.raises(SetupError, match="last_turn="):
+        load_rows("rows.jsonl")
+    assert load_rows("rows.jsonl", last_turn="history") == rows
+    assert load_rows("rows.jsonl", last_turn="answer")[0]["messages"] == HISTORY[:1]
+    cli("split --data rows.jsonl")
+    assert json.loads(Path("splits/test.jsonl").read_text().splitlines()[0]) in rows
 
 
 def test_the_decimal_mark_that_an_error_asks_for_can_be_given(cli, server):

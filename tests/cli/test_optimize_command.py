@@ -305,11 +305,11 @@ def test_a_missing_extra_gives_the_command_that_installs_it(cli, package, more, 
 
 @pytest.mark.parametrize(("no_color", "is_colored"), [("", True), ("1", False)])
 def test_only_we_color_the_terminal(monkeypatch, capsys, no_color, is_colored):
-    from textopt_cli.console import Console, Outcome
+    from textopt_cli.console import CommandResult, Console
 
     monkeypatch.setenv("NO_COLOR", no_color)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    Console([]).finish(Outcome("Gain\n+new \x1b[2J", {}), as_json=False)
+    Console([]).finish(CommandResult("Gain\n+new \x1b[2J", {}), as_json=False)
     shown = capsys.readouterr().out
     assert ("\x1b[32m+new" in shown) == ("\x1b" in shown) == is_colored
     assert "\x1b[2J" not in shown

@@ -242,11 +242,16 @@ def test_a_cut_off_reflection_is_rejected_and_asked_afresh(task, triage, server)
 
 
 def test_one_rollouts_parallel_does_not_fail_anothers(triage, make_lm, monkeypatch):
-    free_position = tqdm._get_free_pos
+    free_position, registry, races = tqdm._get_free_pos, tqdm._instances, iter([True, True])
 
     def while_another_parallel_starts(bar):
-        tqdm._instances.clear()
+        if next(races, False):
+            tqdm._instances.clear()
         return free_position(bar)
 
     monkeypatch.setattr(tqdm, "_get_free_pos", staticmethod(while_another_parallel_starts))
-    assert sweep(triage, shaped(triage, "parallel", make_lm())).candidates[0].failed == 0
+    result = sweep(triage, shaped(triage, "parallel", make_lm()))
+    assert result.candidates[0].failed == 0
+    assert result.extra_attempts >= 2
+    assert result.metric_calls == 8
+    assert tqdm._instances is registry

@@ -37,9 +37,13 @@ class RowReader:
         expected, listed = self.expected(datum), (fields_of(datum) or {}).get(ACCEPTED)
         return [expected, *(listed if isinstance(listed, list) and expected in listed else ())]
 
+    def mapped(self, datum: Any) -> Any:
+        """What `to_input` returns for a copy of the row, or else the row itself."""
+        return self.to_input(copied(datum)) if self.to_input else datum
+
     def input(self, datum: Any) -> Any:
         """The row without its reference answer."""
-        given = self.to_input(copied(datum)) if self.to_input else datum
+        given = self.mapped(datum)
         fields = fields_of(given)
         if fields is None or (self.to_input and self.field not in fields):
             return given

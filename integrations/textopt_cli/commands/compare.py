@@ -7,14 +7,15 @@ from types import SimpleNamespace
 from typing import Any
 
 import textopt_core as textopt
-from textopt_cli.commands.outcomes import evaluated, facts, open_run_dir
+from textopt_cli.commands.outcomes import evaluation_result, facts
 from textopt_cli.commands.plans import cost_of, plan_of
-from textopt_cli.console import Console, Outcome, short
+from textopt_cli.console import CommandResult, Console, short
+from textopt_cli.run_folder import open_run_dir
 from textopt_cli.task.job import Job, make_optimizer
 from textopt_core import Result, RunError, SetupError
 
 
-def run(options: SimpleNamespace, console: Console) -> Outcome:
+def run(options: SimpleNamespace, console: Console) -> CommandResult:
     targets, optimizers = len(set(options.target)), len(set(options.optimizer))
     if targets > 1 and not optimizers:
         return _prompts(Job(options, options.target[0]), options, console)
@@ -23,7 +24,7 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
     raise SetupError("Name two or more prompt files, or one target and two or more --optimizer.")
 
 
-def _prompts(job: Job, options: SimpleNamespace, console: Console) -> Outcome:
+def _prompts(job: Job, options: SimpleNamespace, console: Console) -> CommandResult:
     if options.validation or options.test or options.reflect:
         raise SetupError(
             "Prompts are compared on --data, without --validation, --test or --reflect."
@@ -40,25 +41,29 @@ def _prompts(job: Job, options: SimpleNamespace, console: Console) -> Outcome:
         candidates[name] = other.texts
     if options.dry_run:
         most = len(candidates) * len(job.rows) * options.repeats
-        return Outcome(f"It would take up to {most:,} rollouts.", {"rollouts": most})
-    scores = textopt.evaluate(candidates, rows=job.rows, repeats=options.repeats, **job.running())
-    return evaluated(scores, console)
+        return CommandResult(f"It would take up to {most:,} rollouts.", {"rollouts": most})
+    scores = textopt.evaluate(
+        candidates, rows=job.rows, repeats=options.repeats, **job.run_arguments()
+    )
+    return evaluation_result(scores, console)
 
 
-def _optimizers(job: Job, options: SimpleNamespace, console: Console) -> Outcome:
+def _optimizers(job: Job, options: SimpleNamespace, console: Console) -> CommandResult:
     optimizers = {name: make_optimizer(name, {}) for name in options.optimizer}
-    search, runs = job.searching(), len(optimizers) * options.seeds
+    search, runs = job.search_arguments(), len(optimizers) * options.seeds
     share = search["max_cost_usd"] = options.max_cost and options.max_cost / runs
     estimates = [textopt.estimate(**search, optimizer=each) for each in optimizers.values()]
     costs = [each.cost_usd for each in estimates if each.cost_usd is not None]
     cost = options.seeds * sum(costs) if len(costs) == len(estimates) else None
     plan = plan_of(job, options, estimates[0]) | {
-        "Runs": f"{runs}: {', '.join(optimizers)}, on {options.seeds} seeds each. They share the "
-        "dollars; each has the other caps to itself.",
+        "Runs": f"{runs}: {', '.join(optimizers)}, on {options.seeds} seeds each. They share "
+        "--max-cost. The other caps apply to each run.",
         "Cost": cost_of(cost),
     }
     if options.dry_run:
-        return Outcome(facts("Plan (no model was called):", plan), {"runs": runs, "cost_usd": cost})
+        return CommandResult(
+            facts("Plan (no model was called):", plan), {"runs": runs, "cost_usd": cost}
+        )
     folder = open_run_dir(options.run_dir, console)
     console.tell(facts("Plan:", plan) + "\n")
     spent = 0.0
@@ -88,7 +93,5 @@ def _optimizers(job: Job, options: SimpleNamespace, console: Console) -> Outcome
         "warnings": [vars(each) for each in comparison.warnings],
         "run_dir": folder,
     }
-    headline = (
-        f"Highest mean: {comparison.winner}. A p over 0.05 says that its lead could be noise."
-    )
-    return Outcome(f"{headline}\n\n{comparison!r}\n\nThe runs are in {short(folder)}.", data)
+    headline = f"Highest mean: {comparison.winner}. If p is over 0.05, its lead could be noise."
+    return CommandResult(f"{headline}\n\n{comparison!r}\n\nThe runs are in {short(folder)}.", data)

@@ -5,20 +5,20 @@ from __future__ import annotations
 from types import SimpleNamespace
 
 import textopt_core as textopt
-from textopt_cli.commands.outcomes import check_free, measured, with_flags
-from textopt_cli.console import Console, Exit, Outcome
+from textopt_cli.commands.outcomes import check_output_path, measurement_result, with_flags
+from textopt_cli.console import CommandResult, Console, Exit
 from textopt_cli.task.job import Job
 from textopt_core import SetupError
 from textopt_core.integration import fact
 
 
-def run(options: SimpleNamespace, console: Console) -> Outcome:
+def run(options: SimpleNamespace, console: Console) -> CommandResult:
     if (options.task is None) == (options.prompt is None):
         raise SetupError(
             'Say what the student sees, with one of --task "A short statement.", --prompt none '
             "and --prompt full."
         )
-    check_free(options.out, options.force)
+    check_output_path(options.out, options.force)
     job = Job(options, options.target)
     rows = job.rows
     if earlier := job.earlier_run():
@@ -35,14 +35,16 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         rows=rows,
         min_score=options.min_score,
         max_rollouts=options.max_rollouts,
-        **job.running(),
+        **job.run_arguments(),
     )
     harvest = with_flags(harvest)
     data = {"kept": len(harvest.rollouts), "attempted": harvest.attempted, "path": None}
-    outcome = measured(harvest, data | {"warnings": [vars(w) for w in harvest.warnings]}, console)
+    outcome = measurement_result(
+        harvest, data | {"warnings": [vars(w) for w in harvest.warnings]}, console
+    )
     if outcome.exit is Exit.INTERRUPTED:
         return outcome
-    # A harvest is whole at any size, so a cap is an ordinary way for it to end.
+    # A harvest of any size is usable, so reaching a cap is not a failure.
     outcome.exit = Exit.OK if harvest.rollouts else Exit.CHECK_FAILED
     if harvest.rollouts:
         examples = textopt.to_training_jsonl(harvest, task=options.task, prompt=options.prompt)

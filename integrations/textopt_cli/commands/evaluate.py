@@ -7,15 +7,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import textopt_core as textopt
-from textopt_cli.commands.outcomes import check_free, evaluated
-from textopt_cli.console import Console, Exit, Outcome
+from textopt_cli.commands.outcomes import check_output_path, evaluation_result
+from textopt_cli.console import CommandResult, Console, Exit
 from textopt_cli.task.job import Job
 from textopt_core import Evaluation
-from textopt_core.integration import CandidateScores, fact, number
+from textopt_core.integration import fact
 
 
-def run(options: SimpleNamespace, console: Console) -> Outcome:
-    check_free(options.out, options.force)
+def run(options: SimpleNamespace, console: Console) -> CommandResult:
+    check_output_path(options.out, options.force)
     job = Job(options, options.target)
     if earlier := job.earlier_run():
         tested = set(earlier.held_out_inputs["test"])
@@ -28,9 +28,9 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         earlier or {"prompt": job.target.texts},
         rows=job.rows,
         repeats=options.repeats,
-        **job.running(),
+        **job.run_arguments(),
     )
-    outcome = evaluated(evaluation, console)
+    outcome = evaluation_result(evaluation, console)
     scores = list(evaluation.candidates.values())[-1]
     outcome.data["score"] = scores.lower_bound  # a script may gate on it too
     if outcome.exit is not Exit.OK:
@@ -39,23 +39,29 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         _write_rollouts(evaluation, options.out)
         outcome.text += "\n" + fact("Rollouts", options.out)
     if options.fail_under is not None:
-        outcome.exit, verdict = _gate(scores, options.fail_under)
+        outcome.exit, verdict = _gate(evaluation, options.fail_under)
         outcome.data["passed"] = outcome.exit is Exit.OK
         outcome.text += f"\n{verdict}"
     return outcome
 
 
-def _gate(scores: CandidateScores, least: float) -> tuple[Exit, str]:
-    """It passes only if it would whatever the rows without a score had got."""
-    bound, gaps = scores.lower_bound, sum(each.score is None for each in scores.outcomes)
+def _gate(evaluation: Evaluation, threshold: float) -> tuple[Exit, str]:
+    """Apply --fail-under to the last candidate. A row without a score counts as the lowest."""
+    scores = list(evaluation.candidates.values())[-1]
+    bound, unscored = scores.lower_bound, sum(each.score is None for each in scores.outcomes)
     if bound is None:
-        return Exit.CHECK_FAILED, f"Failed: {gaps} rollout(s) have no score, which could be any."
-    note = f", with {gaps} rollout(s) that have no score counted as the lowest" if gaps else ""
-    if bound >= least:
-        return Exit.OK, f"Passed: {number(bound)} is not under {least:g}{note}."
-    is_outage = scores.ranking_score is not None and scores.ranking_score >= least
+        return (
+            Exit.CHECK_FAILED,
+            f"Failed: {unscored} rollout(s) have no score, which could be any.",
+        )
+    note = (
+        f", with {unscored} rollout(s) that have no score counted as the lowest" if unscored else ""
+    )
+    if bound >= threshold:
+        return Exit.OK, f"Passed: {bound:.4g} is not under {threshold:g}{note}."
+    is_outage = scores.ranking_score is not None and scores.ranking_score >= threshold
     word, code = ("Unfinished", Exit.UNFINISHED) if is_outage else ("Failed", Exit.CHECK_FAILED)
-    return code, f"{word}: {number(bound)} is under {least:g}{note}."
+    return code, f"{word}: {bound:.4g} is under {threshold:g}{note}."
 
 
 def _write_rollouts(evaluation: Evaluation, path: Path) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import textopt_core as textopt
-from textopt_cli.commands.outcomes import check_free, facts, open_run_dir, searched
+from textopt_cli.commands.outcomes import check_output_path, facts, search_result
 from textopt_cli.commands.plans import calls_of, cost_of, plan_of
-from textopt_cli.console import Console, Outcome, short
+from textopt_cli.console import CommandResult, Console, short
+from textopt_cli.run_folder import open_run_dir
 from textopt_cli.task.job import Job, make_optimizer, make_trackers
 from textopt_cli.task.targets import Target
 from textopt_core import Result, SetupError
@@ -17,13 +18,13 @@ from textopt_core.integration import fact
 _WINNER = "best-prompt"
 
 
-def run(options: SimpleNamespace, console: Console) -> Outcome:
-    check_free(options.out, options.force)
+def run(options: SimpleNamespace, console: Console) -> CommandResult:
+    check_output_path(options.out, options.force)
     job = Job(options, options.target)
     target, trackers = job.target, make_trackers(options)
     if options.out:
-        _fit_to_file(options, target, console)
-    search = job.searching()
+        _check_out_format(options, target, console)
+    search = job.search_arguments()
     search["optimizer"] = make_optimizer(options.optimizer, options.optimizer_setting)
     estimate = textopt.estimate(**search)
     plan = plan_of(job, options, estimate) | {
@@ -32,16 +33,16 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         "Sent to": " and ".join(trackers),
     }
     if options.dry_run:
-        return Outcome(facts("Plan (no model was called):", plan), vars(estimate))
+        return CommandResult(facts("Plan (no model was called):", plan), vars(estimate))
     search["run_dir"] = folder = open_run_dir(options.run_dir, console)
     resuming = fact("Resume", f"if it stops, add --run-dir {short(folder)}")
     console.tell(f"{facts('Plan:', plan)}\n{resuming}\n")
     result = textopt.optimize(**search, reporters=list(trackers.values()))
-    return searched(result, _save(result, target, folder, options.out), target.usage)
+    return search_result(result, _save(result, target, folder, options.out), target.usage)
 
 
-def _fit_to_file(options: SimpleNamespace, target: Target, console: Console) -> None:
-    """What is written must be what was scored, so a text file rules out examples."""
+def _check_out_format(options: SimpleNamespace, target: Target, console: Console) -> None:
+    """Check the suffix of --out, and turn demos off if such a file cannot hold them."""
     suffix, allowed = options.out.suffix.lower(), target.suffixes(target.texts)
     if suffix not in allowed:
         raise SetupError(f"--out must end in {' or '.join(dict.fromkeys(allowed))}.")
@@ -51,7 +52,7 @@ def _fit_to_file(options: SimpleNamespace, target: Target, console: Console) -> 
 
 
 def _save(result: Result, target: Target, folder: Path, out: Path | None) -> Path | None:
-    """The run folder always gets the winner. --out waits for the end, so a resume finds it free."""
+    """Write the winner to the run folder, and to --out unless the run was interrupted."""
     best = result.best_candidate
     for earlier in folder.glob(f"{_WINNER}.*"):
         earlier.unlink()

@@ -1,4 +1,4 @@
-"""What several commands do with a result."""
+"""Turns the library's results into a command's output."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from textopt_cli.console import Console, Exit, Outcome, short
+from textopt_cli.console import CommandResult, Console, Exit, short
 from textopt_cli.report import write_report
 from textopt_cli.wording import in_flags
-from textopt_core import Evaluation, Harvest, Result, SetupError
-from textopt_core.integration import JOURNAL, Measured, claim_folder, fact, gain_json
+from textopt_core import Evaluation, Harvest, Preflight, Result, SetupError
+from textopt_core.integration import fact, gain_json
 
-Warned = TypeVar("Warned", Evaluation, Harvest, Result)
+Warned = TypeVar("Warned", Evaluation, Harvest, Preflight, Result)
 
 
-def check_free(path: Path | None, force: bool) -> None:
+def check_output_path(path: Path | None, force: bool) -> None:
     """Refuse, before any spend, an --out that would destroy a file or cannot be written."""
     if path is None:
         return
@@ -28,17 +28,6 @@ def check_free(path: Path | None, force: bool) -> None:
         raise SetupError(f"There is no folder {path.parent} for --out. Create it first.")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise SetupError(f"You may not write {path}. Name another --out.")
-
-
-def open_run_dir(named: Path | None, console: Console) -> Path:
-    """Settle the folder ahead of the run, so that it can be named however the run ends."""
-    # Files are written there without asking, so it must hold none of the user's.
-    if named and named.is_dir() and not (named / JOURNAL).exists() and any(named.iterdir()):
-        raise SetupError(f"{named} holds other files. Name a new folder with --run-dir.")
-    with claim_folder(named or True) as (folder, _):
-        assert folder is not None
-        console.run_dir = folder
-        return folder
 
 
 def facts(headline: str, named: Mapping[str, object]) -> str:
@@ -51,7 +40,7 @@ def with_flags(report: Warned) -> Warned:
     return replace(report, warnings=warnings)
 
 
-def searched(result: Result, prompt: Path | None = None, usage: str = "") -> Outcome:
+def search_result(result: Result, prompt: Path | None = None, usage: str = "") -> CommandResult:
     """The summary of a search, and where its files are. It writes the report."""
     assert result.run_dir is not None
     report = write_report(result.run_dir)
@@ -62,21 +51,23 @@ def searched(result: Result, prompt: Path | None = None, usage: str = "") -> Out
         "Report": short(report),
         "Run": short(result.run_dir),
         "To go on": result.stop_reason.startswith("max_")
-        and _go_on(result.stop_reason, result.run_dir),
+        and _how_to_continue(result.stop_reason, result.run_dir),
     }
     summary = repr(shown).replace("see result.diff()", "see the report")
     data = shown.to_json() | {"run_dir": result.run_dir, "report": report, "prompt": prompt}
-    for bulky in ("candidates", "held_out_inputs"):
-        del data[bulky]
+    for large_field in ("candidates", "held_out_inputs"):
+        del data[large_field]
     code = Exit.INTERRUPTED if result.stop_reason == "interrupted" else Exit.OK
-    return Outcome(facts(summary + "\n", files), data, code)
+    return CommandResult(facts(summary + "\n", files), data, code)
 
 
-def measured(report: Measured, data: dict[str, Any], console: Console) -> Outcome:
-    """The outcome of an evaluation, a pre-flight or a harvest. Any cap leaves one unfinished."""
+def measurement_result(
+    report: Evaluation | Harvest | Preflight, data: dict[str, Any], console: Console
+) -> CommandResult:
+    """The output for an evaluation, a pre-flight or a harvest. Hitting a cap is unfinished."""
     console.run_dir = report.run_dir
     stops = {"finished": Exit.OK, "interrupted": Exit.INTERRUPTED}
-    bill = {
+    spend = {
         "metric_calls": report.metric_calls,
         "extra_attempts": report.extra_attempts,
         "usage": vars(report.usage),
@@ -84,17 +75,19 @@ def measured(report: Measured, data: dict[str, Any], console: Console) -> Outcom
         "run_dir": report.run_dir,
     }
     if report.stop_reason.startswith("max_") and report.run_dir:
-        console.note(f"It was cut short. To go on, {_go_on(report.stop_reason, report.run_dir)}.")
+        console.note(
+            f"A limit stopped it early. To go on, {_how_to_continue(report.stop_reason, report.run_dir)}."
+        )
     text = repr(replace(report, run_dir=report.run_dir and Path(short(report.run_dir))))
-    return Outcome(text, data | bill, stops.get(report.stop_reason, Exit.UNFINISHED))
+    return CommandResult(text, data | spend, stops.get(report.stop_reason, Exit.UNFINISHED))
 
 
-def _go_on(cap: str, folder: Path) -> str:
+def _how_to_continue(cap: str, folder: Path) -> str:
     more = "" if cap == "max_seconds" else f" and a higher {in_flags(cap)}"
     return f"run it again with --run-dir {shlex.quote(short(folder))}{more}"
 
 
-def evaluated(evaluation: Evaluation, console: Console) -> Outcome:
+def evaluation_result(evaluation: Evaluation, console: Console) -> CommandResult:
     evaluation = with_flags(evaluation)
     candidates = {
         name: {
@@ -110,4 +103,4 @@ def evaluated(evaluation: Evaluation, console: Console) -> Outcome:
     }
     warnings = [vars(each) for each in evaluation.warnings]
     data = {"candidates": candidates, "rows": evaluation.rows, "warnings": warnings}
-    return measured(evaluation, data, console)
+    return measurement_result(evaluation, data, console)

@@ -1,4 +1,4 @@
-"""What a search is about to do, in words."""
+"""Describes the plan of a search before it starts."""
 
 from __future__ import annotations
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import textopt_core as textopt
-from textopt_cli.commands.outcomes import measured
-from textopt_cli.console import Console, Exit, Outcome
+from textopt_cli.commands.outcomes import measurement_result
+from textopt_cli.console import CommandResult, Console, Exit
 from textopt_cli.task.job import Job
 from textopt_cli.wording import in_flags
 from textopt_core import SetupError
@@ -18,14 +18,14 @@ from textopt_core import SetupError
 _FIGURES = ("go", "rows", "scores", "span", "noise", "agreement", "smallest_gain")
 
 
-def run(options: SimpleNamespace, console: Console) -> Outcome:
+def run(options: SimpleNamespace, console: Console) -> CommandResult:
     job = Job(options, options.target)
     report = textopt.preflight(
         labels=_labels(job, options.labels) if options.labels else None,
         repeats=options.repeats,
         max_rows=options.max_rows,
         **job.splits(),
-        **job.running(),
+        **job.run_arguments(),
     )
     data = {name: getattr(report, name) for name in _FIGURES}
     findings = [
@@ -33,7 +33,7 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
         for each in report.findings
     ]
     data["findings"] = list(map(vars, findings))
-    outcome = measured(replace(report, findings=findings), data, console)
+    outcome = measurement_result(replace(report, findings=findings), data, console)
     outcome.text = outcome.text.replace("pass labels=", "pass --labels")
     if outcome.exit is Exit.OK and not report.go:
         outcome.exit = Exit.CHECK_FAILED

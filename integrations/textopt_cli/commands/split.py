@@ -6,16 +6,18 @@ import json
 from types import SimpleNamespace
 
 import textopt_core as textopt
-from textopt_cli.commands.outcomes import check_free, facts
-from textopt_cli.console import Console, Outcome
+from textopt_cli.commands.outcomes import check_output_path, facts
+from textopt_cli.console import CommandResult, Console
 from textopt_cli.data.layouts import exported_inputs
 from textopt_cli.task.rows import named_inputs, other_columns, read, reference_column, selector
 
 _SETS = ("training", "validation", "test")
 
 
-def run(options: SimpleNamespace, console: Console) -> Outcome:
-    rows = read(options, options.data)
+def run(options: SimpleNamespace, console: Console) -> CommandResult:
+    rows, removed = read(options, options.data)
+    if any(turn.has_other_inputs for turn in removed):  # only a prompt can say what the turn is
+        rows, _ = read(options, options.data, is_history=True)
     exported = exported_inputs(rows, other_columns(options, rows))
     inputs = named_inputs(options) or {path: path for path in exported}
     sets = textopt.split(
@@ -32,7 +34,7 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
     paths = {name: options.out / f"{name}.jsonl" for name in _SETS}
     options.out.mkdir(parents=True, exist_ok=True)
     for path in paths.values():
-        check_free(path, options.force)
+        check_output_path(path, options.force)
     for name, path in paths.items():
         if name in filled:
             lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in filled[name])
@@ -41,7 +43,7 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
             path.unlink(missing_ok=True)  # left from another split, it would leak
     data = {name: {"path": paths[name], "rows": len(rows)} for name, rows in filled.items()}
     figures = ("groups", "repeats_removed", "small_classes", "missing_classes")
-    return Outcome(
+    return CommandResult(
         facts(repr(sets), {name.title(): paths[name] for name in filled}),
         data | {name: getattr(sets, name) for name in figures},
     )

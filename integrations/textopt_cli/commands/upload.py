@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
-from textopt_cli.console import Console, Exit, Outcome
+from textopt_cli.console import CommandResult, Console, Exit
 from textopt_cli.task.job import make_trackers
 from textopt_core import SetupError, TextoptError
 
 
-def run(options: SimpleNamespace, console: Console) -> Outcome:
+def run(options: SimpleNamespace, console: Console) -> CommandResult:
     if not (trackers := make_trackers(options)):
         raise SetupError("Say where to: --langsmith DATASET or --braintrust PROJECT.")
     rows, errors = {}, {}
@@ -23,4 +23,4 @@ def run(options: SimpleNamespace, console: Console) -> Outcome:
     lines = [f"{name} has {count:,} rows of the run." for name, count in rows.items()]
     lines += [f"{name} did not get the whole run: {error}" for name, error in errors.items()]
     code = Exit.UNFINISHED if errors else Exit.OK
-    return Outcome("\n".join(lines), {"rows": rows, "errors": errors}, code)
+    return CommandResult("\n".join(lines), {"rows": rows, "errors": errors}, code)

@@ -1,4 +1,4 @@
-"""One way in for every kind of data file."""
+"""Loads the rows of a data file of any supported format."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from textopt_cli.data.layouts import holds_answer, with_reference
+from textopt_cli.data.layouts import RemovedTurn, holds_answer, with_reference
 from textopt_cli.data.limits import check_size
 from textopt_cli.data.names import key, no_such_column
 from textopt_cli.data.nested import matching, paths_of, value_at, without
@@ -18,7 +18,7 @@ from textopt_cli.data.promptfoo import assertions_of
 from textopt_cli.data.tables import Record, read_delimited
 from textopt_cli.data.workbooks import read_workbook
 from textopt_core import SetupError
-from textopt_core.integration import RowReader
+from textopt_core.integration import RowReader, check_values
 
 _PLACES_SHOWN = 5
 _TYPED = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")  # these tell "" from no value
@@ -38,6 +38,7 @@ def load_rows(
     encoding: str = "utf-8",
     keep_blank: bool = False,
     whole_chats: bool = False,
+    last_turn: Literal["answer", "history"] | None = None,
 ) -> list[dict[str, Any]]:
     """The rows of a CSV, TSV, JSON, JSON Lines, YAML, xlsx or Parquet file, with all columns.
 
@@ -52,10 +53,39 @@ def load_rows(
         encoding: That of a text file.
         keep_blank: Whether a blank cell of a CSV file or a workbook is the answer "".
         whole_chats: Whether a chat keeps the last assistant turn, which is its reference answer.
+        last_turn: What a chat's last assistant turn is. The answer is removed from the chat, and
+            history stays. By default it is the answer, but a file whose rows also have another
+            input and a different reference answer is refused.
 
     Raises:
         SetupError: The file is unreadable, ambiguous or too large. It says where, and the fix.
     """
+    check_values(Literal["answer", "history"] | None, last_turn=last_turn)
+    is_history = last_turn == "history"
+    rows, removed = read_rows(
+        path, columns, expected, sheet, encoding, keep_blank, whole_chats, is_history
+    )
+    unclear = [turn for turn in removed if turn.reference == "different" and turn.has_other_inputs]
+    if unclear and last_turn is None:
+        raise SetupError(
+            f"{path}: {unclear[0].path!r} ends in the assistant's turn, and the rows have another "
+            'input and a different reference answer. Say what that turn is: pass last_turn="history" '
+            'to keep it, or last_turn="answer" to remove it.'
+        )
+    return rows
+
+
+def read_rows(
+    path: str | os.PathLike[str],
+    columns: Sequence[str],
+    expected: str | None,
+    sheet: str | None,
+    encoding: str,
+    keep_blank: bool,
+    whole_chats: bool,
+    is_history: bool,
+) -> tuple[list[dict[str, Any]], list[RemovedTurn]]:
+    """The rows as `load_rows` describes them, and the assistant turns that were removed."""
     if isinstance(columns, str):
         raise SetupError(f"columns takes a list of names: [{columns!r}].")
     file, wanted = Path(path).expanduser(), [*columns, *([expected] if expected else [])]
@@ -64,7 +94,8 @@ def load_rows(
         found = list(_read(file, wanted, sheet, encoding))
         if not found:
             raise SetupError("it has no rows.")
-        found = list(_with_references(found, expected or RowReader.field, whole_chats))
+        reference = expected or RowReader.field
+        found, removed = _with_references(found, reference, whole_chats, is_history)
         found = _with_nested(found, wanted, expected)
         if not expected and any(RowReader.field in row for _, row in found):
             expected = RowReader.field
@@ -73,7 +104,8 @@ def load_rows(
         raise SetupError(f"{file}: {error.strerror or error}.") from None
     except SetupError as error:
         raise SetupError(f"{file}: {error}") from None
-    return [row | {name: "" for name in columns if row.get(name) is None} for _, row in found]
+    rows = [row | {name: "" for name in columns if row.get(name) is None} for _, row in found]
+    return rows, removed
 
 
 def _require_one_spelling(names: Sequence[str]) -> None:
@@ -111,12 +143,18 @@ def _text(file: Path, encoding: str) -> str:
         raise SetupError(f"there is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
 
 
-def _with_references(found: list[Record], column: str, whole_chats: bool) -> Iterable[Record]:
+def _with_references(
+    found: list[Record], column: str, whole_chats: bool, is_history: bool
+) -> tuple[list[Record], list[RemovedTurn]]:
+    records, removed = [], []
     for place, row in found:
         try:
-            yield place, with_reference(row, column, whole_chats)
+            row, turn = with_reference(row, column, whole_chats, is_history)
         except SetupError as error:
             raise SetupError(f"in {place}, {error}") from None
+        records.append((place, row))
+        removed += [turn] if turn else []
+    return records, removed
 
 
 def _with_nested(found: list[Record], wanted: Sequence[str], expected: str | None) -> list[Record]:
@@ -143,13 +181,15 @@ def _usable(
 ) -> list[Record]:
     """Report the empty cells that matter, and leave out the rows that cannot be scored."""
 
-    def report(places: list[str], fault: str, fate: str, advice: str = "") -> None:
+    def report(places: list[str], problem: str, action: str, advice: str = "") -> None:
         if len(places) == len(found):
-            raise SetupError(f"its rows {fault}. Fill them in, or name another column.")
+            raise SetupError(f"its rows {problem}. Fill them in, or name another column.")
         if places:
             shown = ", ".join(places[:_PLACES_SHOWN]) + ", ..." * (len(places) > _PLACES_SHOWN)
-            message = f"{file}: {len(places):,} row(s) {fault} and were {fate}: {shown}.{advice}"
-            warnings.warn(message, DataWarning, stacklevel=4)
+            message = (
+                f"{file}: {len(places):,} row(s) {problem} and were {action}: {shown}.{advice}"
+            )
+            warnings.warn(message, DataWarning, stacklevel=5)
 
     if expected:
         # A column with no text in any row was never filled in.
@@ -161,13 +201,13 @@ def _usable(
             return not (is_given or assertions_of(row))
 
         hint = "" if keep_blank else ' If a blank cell is the answer "", use keep_blank.'
-        faults: list[tuple[str, Callable[[dict[str, Any]], bool], str]] = [
+        problems: list[tuple[str, Callable[[dict[str, Any]], bool], str]] = [
             (f"have no {expected!r}", lacks_answer, hint),
             (f"have nothing but {expected!r}", lambda row: not _has_more(row, expected), ""),
         ]
-        for fault, has_it, advice in faults:
+        for problem, has_it, advice in problems:
             if places := [at for at, row in found if has_it(row)]:
-                report(places, fault, "left out", advice)
+                report(places, problem, "left out", advice)
                 found = [(at, row) for at, row in found if not has_it(row)]
     for name in columns:
         places = [at for at, row in found if not _is_filled(row.get(name))]

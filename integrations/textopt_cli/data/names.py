@@ -17,7 +17,7 @@ def snake_case(name: str) -> str:
 
 
 def key(name: str) -> str:
-    """What `Customer Id`, `customer_id` and `customerId` have in common."""
+    """A normalized name, equal for `Customer Id`, `customer_id` and `customerId`."""
     return _GAPS.sub("", unicodedata.normalize("NFC", name)).lower()
 
 

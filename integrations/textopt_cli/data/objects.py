@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from textopt_cli.data.limits import MOST_DEPTH, check_size
+from textopt_cli.data.limits import MAX_DEPTH, check_size
 from textopt_cli.data.names import absent, respelled
 from textopt_cli.data.promptfoo import ASSERTIONS, tests_of
 from textopt_cli.data.tables import Record
@@ -20,8 +20,8 @@ from textopt_core import SetupError
 from textopt_core.integration import conversation
 
 _NEXT_VALUE = re.compile(r"\S")
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
-_TOO_DEEP = f"is nested over {MOST_DEPTH} levels deep. Flatten it."
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_TOO_DEEP = f"is nested over {MAX_DEPTH} levels deep. Flatten it."
 
 
 def read_json(text: str, wanted: Sequence[str]) -> list[Record]:
@@ -71,8 +71,8 @@ def read_parquet(path: Path, wanted: Sequence[str]) -> list[Record]:
     return _records([(f"row {number}", row) for number, row in enumerate(rows, 1)], wanted)
 
 
-def json_fault(error: json.JSONDecodeError) -> str:
-    """The parser's own words seldom name the cause."""
+def describe_json_error(error: json.JSONDecodeError) -> str:
+    """Quote the text at the error, because the parser's message seldom names the cause."""
     found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
     return (
         f"not valid JSON at {repr(found) if found else 'its end'}: {error}. "
@@ -81,7 +81,7 @@ def json_fault(error: json.JSONDecodeError) -> str:
 
 
 def _values(text: str) -> Iterator[tuple[str, Any]]:
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    decoder = json.JSONDecoder(object_pairs_hook=_without_duplicate_keys)
     start = end = count = 0
     line = 1
     while found := _NEXT_VALUE.search(text, end):
@@ -90,7 +90,7 @@ def _values(text: str) -> Iterator[tuple[str, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise SetupError(f"it is {json_fault(error)}") from None
+            raise SetupError(f"it is {describe_json_error(error)}") from None
         except ValueError as error:
             raise SetupError(f"in the value from line {line}, {error}") from None
         except RecursionError:
@@ -99,7 +99,7 @@ def _values(text: str) -> Iterator[tuple[str, Any]]:
         yield f"line {line}", value
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
@@ -152,8 +152,8 @@ def _records(values: Sequence[tuple[str, Any]], wanted: Sequence[str]) -> list[R
 
 
 def _plain(value: Any, place: str, depth: int = 1) -> Any:
-    """JSON's own types. NaN is how data frames write an empty cell."""
-    if depth > MOST_DEPTH:
+    """Convert a value to JSON types. NaN becomes None, as data frames use it for empty cells."""
+    if depth > MAX_DEPTH:
         raise SetupError(f"{place} {_TOO_DEEP}")
     match value:
         case dict():
@@ -164,7 +164,7 @@ def _plain(value: Any, place: str, depth: int = 1) -> Any:
             return value if math.isfinite(value) else None
         case bytes():
             raise SetupError(f"{place} holds bytes. Store that column as text, or drop it.")
-        case str() if _HALF_A_CHARACTER.search(value):
+        case str() if _LONE_SURROGATE.search(value):
             raise SetupError(f"{place} has half of a character, as in a cut-off emoji. Remove it.")
         case None | int() | str():
             return value

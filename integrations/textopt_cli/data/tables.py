@@ -10,7 +10,7 @@ from itertools import islice
 from operator import eq
 from typing import Any
 
-from textopt_cli.data.limits import MOST_BYTES, check_size
+from textopt_cli.data.limits import MAX_BYTES, check_size
 from textopt_cli.data.names import absent, key, no_such_column, respelled, snake_case
 from textopt_core import SetupError
 
@@ -19,7 +19,7 @@ Line = tuple[str, list[str]]
 Record = tuple[str, dict[str, Any]]
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 50
+_MAX_TITLE_ROWS = 50
 _HEAD_CHARACTERS = 200_000
 _EXCEL_HINT = re.compile(r"\Asep=.(?=\n)")
 _PROMPTFOO_COLUMN = re.compile(
@@ -32,7 +32,7 @@ def read_delimited(text: str, wanted: Sequence[str]) -> Iterator[Record]:
 
     Sniffers go by the rows instead, and take the commas of prose for delimiters.
     """
-    csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
     text = _EXCEL_HINT.sub("", text)
 
     def fit(delimiter: str) -> tuple[int, int]:
@@ -45,13 +45,13 @@ def read_delimited(text: str, wanted: Sequence[str]) -> Iterator[Record]:
 
 
 def likeliest_header(lines: Iterable[Line], wanted: Sequence[str]) -> list[str]:
-    """The first row with the most wanted names. A title is known only by lacking them."""
-    head = [cells for _, cells in islice(lines, _MOST_TITLE_ROWS + 1)]
+    """The first row that has the most of the wanted names. Rows above it are titles."""
+    head = [cells for _, cells in islice(lines, _MAX_TITLE_ROWS + 1)]
     return min(head, key=lambda cells: len(absent(wanted, cells)), default=[])
 
 
 def records(lines: Sequence[Line], wanted: Sequence[str], advice: str) -> Iterator[Record]:
-    """The rows under the header. `advice` says how to mend one that is too wide."""
+    """The rows under the header. `advice` says how to fix one that is too wide."""
     header = likeliest_header(lines, wanted)
     if not header:
         return

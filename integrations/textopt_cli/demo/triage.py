@@ -14,20 +14,20 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import Runnable, RunnableLambda
 
-from textopt_cli.commands.outcomes import open_run_dir
 from textopt_cli.console import Console
 from textopt_cli.data import load_rows
 from textopt_cli.demo.local_model import SMALLEST, LocalModel
+from textopt_cli.run_folder import open_run_dir
 from textopt_core import Result, SetupError
 from textopt_langchain import optimize_runnable
 from textopt_litellm import LiteLLMModel
 
 TICKETS = Path(__file__).with_name("tickets.csv")
-_MOST_LABELS = 200
+_MAX_LABELS = 200
 
 
 def triage_chain(labels: Sequence[str], model: Runnable[Any, Any]) -> Runnable[Any, str]:
-    """A fair start: the instruction already lists the labels and asks for nothing else."""
+    """The seed is a fair baseline: it lists the labels and asks for only a label."""
     instruction = (
         f"Classify the customer's message as one of these labels: {', '.join(labels)}. "
         "Reply with the label only."
@@ -41,8 +41,8 @@ def run_demo(options: SimpleNamespace, console: Console) -> Result:
     loaded = load_rows(data or TICKETS, ["text"], expected="label")
     rows = [{name: str(row[name]) for name in ("text", "label")} for row in loaded]
     labels = sorted({row["label"] for row in rows})
-    if not 2 <= len(labels) <= _MOST_LABELS:
-        raise SetupError(f"The demo takes 2 to {_MOST_LABELS} labels; {data} has {len(labels)}.")
+    if not 2 <= len(labels) <= _MAX_LABELS:
+        raise SetupError(f"The demo takes 2 to {_MAX_LABELS} labels; {data} has {len(labels)}.")
     reflection_model = LiteLLMModel(reflect) if reflect else None
     source = f"rows of {data}" if data else "model-written, model-labelled support tickets"
     console.tell(f"Triage of {len(rows)} {source}, by {model or SMALLEST}.")

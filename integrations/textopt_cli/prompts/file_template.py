@@ -34,8 +34,8 @@ class FileTemplate:
         return replace(self._message, source=self.escape(text))
 
     def check(self, text: str) -> str | None:
-        if objection := self._template.check(text):
-            return objection
+        if reason := self._template.check(text):
+            return reason
         can_hold = not self._message.place or self._file.can_hold(self.revised(text))
         return None if can_hold else f"{self._file.path.name} would not read it as the same message"
 
@@ -46,7 +46,7 @@ class FileTemplate:
         try:
             if message.kind == "history":  # the adapter has sent any list of messages as turns
                 if values[self.names[0]]:
-                    raise ValueError(f"{self.names[0]!r} is no list of messages")
+                    raise ValueError(f"{self.names[0]!r} is not a list of messages")
                 return []
             own, tail = self._template.render(text, values), self._tail.text
             content = f"{own}{tail and self._tail.render(tail, values)}"

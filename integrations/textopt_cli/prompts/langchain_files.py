@@ -40,7 +40,7 @@ def langchain_messages(saved: Mapping[str, Any]) -> tuple[list[Message], bool]:
         raise
     except (AttributeError, KeyError, TypeError, ValueError):
         raise SetupError(
-            "it is no LangChain prompt of text messages and inline examples. Load it in Python, "
+            "it is not a LangChain prompt of text messages and inline examples. Load it in Python, "
             "and name the chain as app.py:chain."
         ) from None
 

@@ -1,4 +1,4 @@
-"""The template languages of prompt files. In a new text, only the original's own tags are live."""
+"""The template languages of prompt files. Only the original's tags count as tags in a new text."""
 
 from __future__ import annotations
 
@@ -31,11 +31,13 @@ def template_of(
         case "f-string":
             return FString(source)
         case "jinja2":
-            return Jinja(source)
+            return JinjaFileTemplate(source)
         case "mustache":
-            return Mustache(source, str)
+            return MustacheFileTemplate(source, str)
         case "html":
-            return Mustache(source, lambda text: html.escape(text, False).replace('"', "&quot;"))
+            return MustacheFileTemplate(
+                source, lambda text: html.escape(text, False).replace('"', "&quot;")
+            )
         case "verbatim":
             return FString(FString("").escape(source))
     return Columns(source, inputs)
@@ -49,7 +51,7 @@ class Columns(FString):
         super().__init__(FString(" ".join(self._inputs)).escape(source))
 
     def check(self, text: str) -> str | None:
-        """Rejects a text that gains a variable: scored as text, it would be live in the file."""
+        """Rejects a text that gains a variable: it was scored as text, but a file would fill it."""
         added = [tag for tag in self._inputs if tag in text and tag not in self.tags]
         added += [tag[0] for tag in TAG.finditer(text) if tag[0] not in self.text]
         return f"it adds the variable {added[0]}" if added else super().check(text)
@@ -59,7 +61,7 @@ class Columns(FString):
         return super().render(text, shown)
 
 
-class _Tagged:
+class _TaggedFileTemplate:
     """A language whose tags open with a brace and one more character."""
 
     _TAG: re.Pattern[str]
@@ -77,7 +79,7 @@ class _Tagged:
         return lost_tags(self.tags, text)
 
 
-class Mustache(_Tagged):
+class MustacheFileTemplate(_TaggedFileTemplate):
     _TAG = re.compile(r"\{\{\{.*?\}\}\}|\{\{.*?\}\}", re.DOTALL)
     _BLOCK = re.compile(r"\{\{\s*[#^]")
 
@@ -113,7 +115,7 @@ class Mustache(_Tagged):
         return str(renderer.render(text, dict(values)))
 
 
-class Jinja(_Tagged):
+class JinjaFileTemplate(_TaggedFileTemplate):
     _TAG = re.compile(
         r"\{%[-+]?\s*raw\b.*?endraw\s*[-+]?%\}|\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL
     )

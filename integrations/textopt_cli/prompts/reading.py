@@ -1,4 +1,4 @@
-"""One way in and out for every kind of prompt file."""
+"""Reads and writes a prompt file of any supported format."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class PromptFile:
         path.write_text(text, self._encoding, newline=self._newline)
 
     def can_hold(self, changed: Message) -> bool:
-        """Whether the message would be read back as it is. A line of it may start another."""
+        """Whether the message would be read back unchanged, and not split at a role marker."""
         wanted = [changed if m.place == changed.place else m for m in self.document.messages]
         try:
             found = self._parse(self.document.rewrite([changed])).messages

@@ -8,7 +8,7 @@ import textwrap
 from functools import partial
 from typing import Any
 
-from textopt_cli.data.objects import json_fault, load_yaml
+from textopt_cli.data.objects import describe_json_error, load_yaml
 from textopt_cli.prompts.document import Document, Message, spliced
 from textopt_cli.prompts.langchain_files import is_langchain, langchain_messages
 from textopt_core import SetupError
@@ -47,7 +47,7 @@ def _load_json(text: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise SetupError(f"it is {json_fault(error)}") from None
+        raise SetupError(f"it is {describe_json_error(error)}") from None
     except (ValueError, RecursionError) as error:
         raise SetupError(f"it is not valid JSON: {error}.") from None
 

@@ -10,7 +10,7 @@ from typing import Any
 from textopt_cli.data.nested import parsed
 from textopt_cli.data.promptfoo import assertions_of
 from textopt_core import Score, SetupError
-from textopt_core.integration import as_text, output_text, shown
+from textopt_core.integration import as_text, output_text, quoted
 
 
 def _is_json(text: str, schema: None) -> bool:
@@ -80,4 +80,4 @@ def _passes(assertion: Mapping[str, Any], text: str) -> bool:
 
 def _described(assertion: Mapping[str, Any]) -> str:
     kind, value = assertion.get("type"), assertion.get("value")
-    return str(kind) if value is None else f"{kind} {shown(value)}"
+    return str(kind) if value is None else f"{kind} {quoted([as_text(value)])}"

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import textopt_core as textopt
+from textopt_cli.data.layouts import RemovedTurn
 from textopt_cli.options import OPTIMIZERS
+from textopt_cli.task.history import is_history
 from textopt_cli.task.metrics import choose_metrics
 from textopt_cli.task.models import choose_model, prices
 from textopt_cli.task.objects import is_reference
@@ -15,6 +18,7 @@ from textopt_cli.task.prompt_file import prompt_target
 from textopt_cli.task.rows import Rows, read
 from textopt_cli.task.targets import Target, object_target
 from textopt_core import Result, SetupError
+from textopt_core.integration import check_names
 
 
 class Job:
@@ -22,16 +26,22 @@ class Job:
 
     def __init__(self, options: SimpleNamespace, target: str) -> None:
         self._options = options
-        self.rows = read(options, options.data)
+        self.rows, removed = read(options, options.data)
         self.metrics = choose_metrics(options, self.rows)
         self.target = self.load_target(target)
-        self.rows = list(map(self.target.as_row, self.rows))
+        self.rows = self._for_target(self.rows, removed, options.data)
 
     def read(self, path: Path, *more: str) -> Rows:
-        return list(map(self.target.as_row, read(self._options, path, *more)))
+        """The rows of another file. `more` are further columns that it needs."""
+        return self._for_target(*read(self._options, path, *more), path, *more)
+
+    def _for_target(self, rows: Rows, removed: list[RemovedTurn], path: Path, *more: str) -> Rows:
+        if is_history(removed, self.target.inputs, path):
+            rows, _ = read(self._options, path, *more, is_history=True)
+        return list(map(self.target.as_row, rows))
 
     def origins(self) -> list[str]:
-        """What a run calls each row's input, as in its `held_out_inputs`."""
+        """The digest of each row's input, as a run stores it in `held_out_inputs`."""
         try:
             return list(map(self.target.adapter.reader.origin, self.rows))
         except Exception as error:
@@ -42,8 +52,8 @@ class Job:
             return object_target(name, self._options, self.rows, self.metrics)
         return prompt_target(Path(name), self._options, self.rows, self.metrics)
 
-    def running(self) -> dict[str, Any]:
-        """The keywords that every paid function of the library takes."""
+    def run_arguments(self) -> dict[str, Any]:
+        """The arguments that `optimize`, `evaluate`, `preflight` and the harvest all take."""
         options = self._options
         return {
             "adapter": self.target.adapter,
@@ -72,11 +82,11 @@ class Job:
             "test_set": options.test and self.read(options.test),
         }
 
-    def searching(self) -> dict[str, Any]:
-        """The keywords of `optimize`, but for the optimizer."""
+    def search_arguments(self) -> dict[str, Any]:
+        """The arguments of `optimize`, except `optimizer`."""
         options, reflect = self._options, choose_model(self._options, "reflect")
         return (
-            self.running()
+            self.run_arguments()
             | self.splits()
             | {
                 "reflect": reflect and reflect.text_model(),
@@ -102,11 +112,9 @@ class Job:
 
 
 def make_optimizer(name: str, settings: dict[str, Any]) -> textopt.Optimizer:
-    try:
-        optimizer: textopt.Optimizer = getattr(textopt, OPTIMIZERS[name])(**settings)
-    except TypeError as error:
-        raise SetupError(f"--optimizer-setting does not fit {name}: {error}.") from None
-    return optimizer
+    kind: type[textopt.Optimizer] = getattr(textopt, OPTIMIZERS[name])
+    check_names(settings, inspect.signature(kind).parameters, f"{name} setting")
+    return kind(**settings)
 
 
 def make_trackers(options: SimpleNamespace) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass
-from difflib import get_close_matches
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,7 +19,7 @@ from textopt_cli.task.objects import is_reference, load_object
 from textopt_cli.task.rows import Rows, other_columns, reference_column
 from textopt_common.extras import needs_extra
 from textopt_core import SetupError
-from textopt_core.integration import ACCEPTED, quoted
+from textopt_core.integration import ACCEPTED, check_names, quoted
 
 
 @dataclass(frozen=True)
@@ -78,14 +77,16 @@ def _require_reference(options: SimpleNamespace, rows: Rows, is_default: bool) -
 
 
 def _metric(name: str) -> Any:
-    if name.lower() in METRICS:
-        return getattr(textopt, METRICS[name.lower()])()
     if is_reference(name):
         return load_object(name)
-    raise SetupError(
-        f"There is no metric {name!r}. Choose from {', '.join(METRICS)}, name a function like "
-        "metrics.py:score, or use --scorer for autoevals."
-    )
+    try:
+        check_names([name.lower()], METRICS, "metric")
+    except SetupError as error:
+        advice = (
+            "You can also name a function like metrics.py:score, or use --scorer for autoevals."
+        )
+        raise SetupError(f"{error} {advice}") from None
+    return getattr(textopt, METRICS[name.lower()])()
 
 
 def _scorer(name: str, judge: ModelChoice | None) -> Any:
@@ -93,9 +94,7 @@ def _scorer(name: str, judge: ModelChoice | None) -> Any:
         import autoevals
 
     known = {n: kind for n, kind in vars(autoevals).items() if hasattr(kind, "eval_async")}
-    if name not in known:
-        close = " or ".join(get_close_matches(name, known, 2, 0.4)) or "Levenshtein"
-        raise SetupError(f"autoevals has no scorer {name!r}. Did you mean {close}?")
+    check_names([name], known, "autoevals scorer")
     kind = known[name]
     constructors = (inspect.signature(each.__init__) for each in kind.__mro__)
     if judge is None or not any("client" in each.parameters for each in constructors):

@@ -46,7 +46,7 @@ class ModelChoice:
 
 
 def choose_model(options: SimpleNamespace, role: str) -> ModelChoice | None:
-    """The model that the option `role` names. The task's endpoint serves its model in any role."""
+    """The model that the option `role` names. If it is the task model, it shares the endpoint."""
     prefix, given = _PREFIXES[role], vars(options)
     name, settings = given[role], dict(given[f"{prefix}setting"])
     url, variable = given[f"{prefix}base_url"], given[f"{prefix}key_env"]
@@ -69,7 +69,7 @@ def choose_model(options: SimpleNamespace, role: str) -> ModelChoice | None:
             raise SetupError(f"{flag}base-url must be like http://localhost:8000/v1.")
         name = name if "/" in name else f"openai/{name}"
         settings["api_base"] = url
-    # Without a stand-in, the provider's real key would go to the named endpoint.
+    # Without a dummy key, the provider's real key would go to the named endpoint.
     if given.get("dry_run") or (url and not variable):
         settings["api_key"] = "none"
     elif variable:
@@ -109,11 +109,11 @@ def _check_settings(settings: dict[str, Any], flag: str) -> None:
     if settings.keys() & {"api_base", "base_url"}:
         raise SetupError(f"Name the endpoint with {flag}base-url, not as a setting.")
     if taken := sorted(settings.keys() & _NOT_SETTINGS):
-        raise SetupError(f"{taken[0]} is no setting of a model. Remove it from {flag}setting.")
+        raise SetupError(f"{taken[0]} is not a setting of a model. Remove it from {flag}setting.")
 
 
 def _host(url: str) -> str:
-    """Without a user or a password. Empty unless it is a web address."""
+    """The host and port of an HTTP address, without credentials. Empty for any other text."""
     with suppress(ValueError):
         if (parts := urlsplit(url)).scheme in ("http", "https"):
             return parts.netloc.rpartition("@")[2]

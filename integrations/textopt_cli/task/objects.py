@@ -25,7 +25,7 @@ def is_reference(text: str) -> bool:
 
 def load_object(reference: str) -> Any:
     if not (parts := _REFERENCE.fullmatch(reference)):
-        raise SetupError(f"{reference!r} names no object. Write it like app.py:name.")
+        raise SetupError(f"{reference!r} is not the name of an object. Write it like app.py:name.")
     source, name = parts.groups()
     if source.endswith(".py") and not Path(source).is_file():
         raise SetupError(f"There is no file {source}.")
@@ -51,7 +51,7 @@ def load_function(reference: str) -> Callable[[Any], Any]:
 
 
 def _import(source: str) -> ModuleType:
-    """As `python FILE` or `python -m` would, it finds the modules that lie beside it."""
+    """Import a file or a module, with its folder on `sys.path` as `python FILE` would have it."""
     file = Path(source).absolute()
     if (folder := str(file.parent)) not in sys.path:
         sys.path.insert(0, folder)

@@ -1,4 +1,4 @@
-"""Lets the rows of a file serve a DSPy module."""
+"""The row type for a DSPy module."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class AttributeRow(dict[str, Any]):
-    """A DSPy metric reads `gold.label`."""
+    """A row whose columns are also attributes, because a DSPy metric reads `gold.label`."""
 
     def __getattr__(self, name: str) -> Any:
         try:

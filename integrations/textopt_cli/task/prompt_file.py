@@ -14,12 +14,14 @@ from textopt_cli.data import DataWarning
 from textopt_cli.prompts.document import Message
 from textopt_cli.prompts.file_template import FileTemplate
 from textopt_cli.prompts.reading import PromptFile
+from textopt_cli.task.history import PromptInputs
 from textopt_cli.task.metrics import Metrics
 from textopt_cli.task.models import choose_model
 from textopt_cli.task.rows import Rows, reference_column, selector
 from textopt_cli.task.targets import Target, Texts
 from textopt_cli.task.variables import inputs_of, language_of
 from textopt_common.chat import DEMOS
+from textopt_common.templates import has_wording
 from textopt_core import Demo, SetupError, fill, format_demos
 from textopt_core.integration import quoted
 from textopt_litellm import LiteLLMAdapter
@@ -41,6 +43,7 @@ def prompt_target(path: Path, options: SimpleNamespace, rows: Rows, metrics: Met
     inputs = inputs_of(file, messages, options, rows)
     if not options.input:  # the loader has checked the columns that were named
         _report_blank(inputs, rows)
+    prompt_inputs = _prompt_inputs(file, messages, inputs)
     messages = _with_question(file, messages, list(inputs))
     demos = [_demo(path, pair, messages[-1].source, inputs) for pair in exchanges]
     templates = [FileTemplate(file, each, list(inputs)) for each in messages]
@@ -84,15 +87,26 @@ def prompt_target(path: Path, options: SimpleNamespace, rows: Rows, metrics: Met
         for index, each in enumerate(messages)
     ]
     description = f"{path} on {model}, given {', '.join(inputs.values())}"
-    return Target(description, adapter, texts, save, suffixes, frame=(frame, inputs))
+    return Target(description, adapter, texts, save, suffixes, prompt_inputs, frame=(frame, inputs))
 
 
 def _without_exchanges(given: list[Message]) -> tuple[list[Message], list[list[Message]]]:
-    """The messages that are no examples, and each earlier question with its answer."""
+    """Separate the few-shot examples (a user and an assistant message) from the rest."""
     pairs = {i: given[i : i + 2] for i in range(len(given) - 2)}
     exchanges = {i: p for i, p in pairs.items() if [m.role for m in p] == ["user", "assistant"]}
     rest = [m for i, m in enumerate(given) if i not in exchanges and i - 1 not in exchanges]
     return rest, list(exchanges.values())
+
+
+def _prompt_inputs(
+    file: PromptFile, messages: list[Message], inputs: dict[str, str]
+) -> PromptInputs:
+    """The inputs that have no variable count with the last message, as their order is not stated."""
+    templates = [FileTemplate(file, each, list(inputs)) for each in messages]
+    groups = [[inputs[name] for name in each.names if name in inputs] for each in templates]
+    unplaced = [column for column in inputs.values() if not any(column in g for g in groups)]
+    groups[-1] += unplaced
+    return PromptInputs(groups, not unplaced and not has_wording(templates[-1]))
 
 
 def _report_blank(inputs: dict[str, str], rows: Rows) -> None:
@@ -105,7 +119,7 @@ def _report_blank(inputs: dict[str, str], rows: Rows) -> None:
 
 
 def _with_question(file: PromptFile, messages: list[Message], inputs: list[str]) -> list[Message]:
-    """The inputs that the prompt does not place follow it, as the user's message."""
+    """Add a user message for the inputs that have no variable in the prompt."""
     placed = {name for each in messages for name in FileTemplate(file, each, inputs).names}
     if not (left := [name for name in inputs if name not in placed]):
         return messages if file.document.has_roles else [replace(messages[0], role="user")]
@@ -114,7 +128,7 @@ def _with_question(file: PromptFile, messages: list[Message], inputs: list[str])
 
 
 def _demo(path: Path, pair: list[Message], question: str, inputs: Collection[str]) -> Demo:
-    """An earlier exchange as an example, which the search may replace and no row sees of itself."""
+    """Parse a question and answer of the file as a demo, which the search may replace."""
     asked, answer = (each.source for each in pair)
     pattern = re.escape(question)
     for name in inputs:

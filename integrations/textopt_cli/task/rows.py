@@ -7,8 +7,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from textopt_cli.data import load_rows
-from textopt_cli.data.layouts import exported_inputs, holds_answer
+from textopt_cli.data.layouts import RemovedTurn, exported_inputs, holds_answer
+from textopt_cli.data.loading import read_rows
 from textopt_cli.data.names import key
 from textopt_cli.data.nested import matching, parsed, paths_of, value_at
 from textopt_core import SetupError
@@ -17,10 +17,17 @@ from textopt_core.integration import RowReader, conversation
 Rows = list[dict[str, Any]]
 
 
-def read(options: SimpleNamespace, path: Path, *more: str) -> Rows:
-    """The rows of one file. `more` are columns that it needs besides those of the options."""
+def read(
+    options: SimpleNamespace, path: Path, *more: str, is_history: bool = False
+) -> tuple[Rows, list[RemovedTurn]]:
+    """The rows of one file, and the last assistant turns that were removed from its chats.
+
+    Args:
+        more: Columns that the file needs besides those that the options name.
+        is_history: Whether the chats are history, and so keep those turns.
+    """
     columns = [*named_inputs(options).values(), *filter(None, [options.group_by]), *more]
-    return load_rows(
+    return read_rows(
         path,
         columns,
         expected=options.expected,
@@ -28,6 +35,7 @@ def read(options: SimpleNamespace, path: Path, *more: str) -> Rows:
         encoding=options.encoding,
         keep_blank=options.keep_blank,
         whole_chats=bool(getattr(options, "to_input", None)),
+        is_history=is_history,
     )
 
 
@@ -41,12 +49,12 @@ def named_inputs(options: SimpleNamespace) -> dict[str, str]:
     inputs = {variable: column or variable for variable, _, column in pairs}
     for column in inputs.values():
         if holds_answer(column, reference_column(options)):
-            raise SetupError(f"{column!r} is the reference answer, so it is no --input.")
+            raise SetupError(f"{column!r} is the reference answer, so it cannot be an --input.")
     return inputs
 
 
 def other_columns(options: SimpleNamespace, rows: Rows) -> list[str]:
-    """All but the reference answer."""
+    """The columns that do not hold the reference answer."""
     names = dict.fromkeys(name for row in rows for name in row)
     return [name for name in names if not holds_answer(name, reference_column(options))]
 
@@ -59,7 +67,7 @@ def input_columns(options: SimpleNamespace, rows: Rows) -> list[str]:
 
 
 def columns_of(variables: Iterable[str], options: SimpleNamespace, rows: Rows) -> dict[str, str]:
-    """The column or nested field of each variable that has one. None gets the reference answer."""
+    """The column or nested field of each variable that has one. It is never the answer's."""
     reference = reference_column(options)
     names = [name for name in variables if key(name) != key(reference)]
     columns = other_columns(options, rows)

@@ -12,6 +12,7 @@ from typing import Any
 
 from textopt_cli.data.layouts import exported_inputs
 from textopt_cli.data.nested import field_name
+from textopt_cli.task.history import PromptInputs
 from textopt_cli.task.metrics import Metrics
 from textopt_cli.task.models import choose_model
 from textopt_cli.task.objects import load_function, load_object
@@ -31,11 +32,12 @@ Texts = Mapping[str, str]
 
 @dataclass(frozen=True)
 class Target:
-    """A system with its texts.
+    """The system to optimize, with its texts and the way to save them.
 
     Attributes:
         save: Writes the given texts to a file that puts them to use.
         suffixes: The suffixes of the files that can hold the given texts, the best first.
+        inputs: Where its prompt uses the rows' columns.
         usage: How to use such a file. `{}` stands for its path.
         frame: What a prompt file sends besides its texts.
         as_row: The kind of row that its metrics expect.
@@ -46,6 +48,7 @@ class Target:
     texts: Texts
     save: Callable[[Texts, Path], None]
     suffixes: Callable[[Texts], tuple[str, ...]]
+    inputs: PromptInputs
     usage: str = ""
     frame: object = None
     as_row: Callable[[Any], dict[str, Any]] = dict
@@ -75,9 +78,10 @@ def _langchain(
     variables = []
     with suppress(Exception):  # not every runnable can describe its input
         variables = list(chain.get_input_jsonschema()["properties"])
+    found, others = _input_columns(options, rows, variables)
     adapter = LangChainAdapter(
         chain,
-        to_input=_to_input(options, rows, variables, keep_others=True),
+        to_input=_to_input(options, rows, found, others),
         to_output=load_function(options.to_output) if options.to_output else None,
         frozen=getattr(options, "freeze", ()),
         score=metrics.score,
@@ -89,6 +93,7 @@ def _langchain(
         adapter.seed_candidate or {},
         save=lambda texts, path: adapter.table(texts).save(path),
         suffixes=lambda texts: (".json", ".yaml", ".yml"),
+        inputs=_chain_inputs(chain, found or others),
         usage=f"textopt_langchain.apply({reference.rpartition(':')[2]}, {{!r}})",
     )
 
@@ -105,11 +110,12 @@ def _dspy(
     variables = [each.name for each in parameters if each.kind is not each.VAR_KEYWORD] or [
         name for _, each in module.named_predictors() for name in each.signature.input_fields
     ]
+    found, others = _input_columns(options, rows, variables)
     adapter = DSPyAdapter(
         module,
         score=metrics.score,
         expected=reference_column(options),
-        to_input=_to_input(options, rows, variables, keep_others=False),
+        to_input=_to_input(options, rows, found, {} if found else others),
         sample_row=rows[0],
     )
     return Target(
@@ -118,25 +124,48 @@ def _dspy(
         adapter.seed_candidate,
         save=lambda texts, path: adapter.build(texts).save(path),
         suffixes=lambda texts: (".json",),
+        inputs=PromptInputs([list((found or others).values())]),
         usage=f"{reference.rpartition(':')[2]}.load({{!r}})",
         as_row=AttributeRow,
     )
 
 
-def _to_input(
-    options: SimpleNamespace, rows: Rows, variables: list[str], keep_others: bool
-) -> Callable[[Any], Any] | None:
+def _input_columns(
+    options: SimpleNamespace, rows: Rows, variables: list[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The column of each variable, and the other columns by name unless --input is given."""
     if options.to_input:
-        return load_function(options.to_input)
+        return {}, {}
     columns = other_columns(options, rows)
     named = named_inputs(options)
     found = columns_of([name for name in variables if name not in named], options, rows)
     if named:
-        return selector(found | named)
+        return found | named, {}
     given = {name: name for name in columns}
     given |= {field_name(path): path for path in exported_inputs(rows, columns)}
-    if not found:
-        is_whole_row = given.keys() == set().union(*rows) - {reference_column(options)}
-        return None if is_whole_row else selector(given)
-    others = {name: path for name, path in given.items() if path not in found.values()}
-    return selector(others | found if keep_others else found)
+    return found, {name: path for name, path in given.items() if path not in found.values()}
+
+
+def _to_input(
+    options: SimpleNamespace, rows: Rows, found: dict[str, str], others: dict[str, str]
+) -> Callable[[Any], Any] | None:
+    if options.to_input:
+        return load_function(options.to_input)
+    is_whole_row = others.keys() == set().union(*rows) - {reference_column(options)}
+    return None if is_whole_row and not found else selector(others | found)
+
+
+def _chain_inputs(chain: Any, columns: dict[str, str]) -> PromptInputs:
+    """The order of the inputs is known if the chain's only prompt is a chat prompt with them all."""
+    prompts = chain.get_prompts()
+    messages = getattr(prompts[0], "messages", []) if len(prompts) == 1 else []
+    names = [
+        [each.variable_name]
+        if hasattr(each, "variable_name")
+        else getattr(each, "input_variables", [])
+        for each in messages
+    ]
+    if not columns or not columns.keys() <= set().union(*names):
+        return PromptInputs([list(columns.values())])
+    groups = [[columns[name] for name in group if name in columns] for group in names]
+    return PromptInputs(groups, hasattr(messages[-1], "variable_name"))

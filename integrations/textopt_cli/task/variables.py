@@ -21,7 +21,10 @@ _BRACED = re.compile(r"\{+([\w .\-]+)\}+")
 
 
 def language_of(file: PromptFile, options: SimpleNamespace, rows: Rows) -> Language:
-    """For a file that names none. Beside `{column}` or --input, an unknown `{{word}}` is text."""
+    """Infer the template language of a file that does not declare one.
+
+    An unknown `{{word}}` is plain text if the file has a `{column}`, or if --input is given.
+    """
     text = "\n".join(each.source for each in file.document.messages if not each.language)
     tags, named = TAG.findall(text), named_inputs(options)
     is_filled = matching(tags, named) or columns_of(filter(None, tags), options, rows)

@@ -1,4 +1,4 @@
-"""A run as experiment trackers see it, and what a tracker's service must do."""
+"""Converts a run's events to experiments, and defines the interface of a tracker's service."""
 
 from __future__ import annotations
 
@@ -8,21 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from textopt_core import CandidateRecord, Outcome, Row
-from textopt_core.integration import (
-    CandidateTested,
-    CandidateValidated,
-    Json,
-    Redactor,
-    ResultData,
-    RolloutFinished,
-    RunStarted,
-    Source,
-    Split,
-    StoredRow,
-    digest,
-    gain_json,
-)
+from textopt_core import CandidateRecord, Outcome, Row, events
+from textopt_core.integration import Json, Redactor, Source, StoredRow, digest
 
 SCORE = "score"
 
@@ -31,7 +18,7 @@ class ExperimentRow(NamedTuple):
     """One row's result. `key` is the same whenever that result is sent."""
 
     key: str
-    form: StoredRow
+    row: StoredRow
     outcome: Outcome
     labels: Mapping[str, Json]
 
@@ -50,7 +37,7 @@ class ExperimentRow(NamedTuple):
 
     @property
     def metadata(self) -> dict[str, Json]:
-        """With the scores as they are: services round them, or limit their range."""
+        """It includes the exact scores, because services round scores or limit their range."""
         outcome = self.outcome
         return {
             **self.labels,
@@ -67,21 +54,21 @@ class Experiment:
     """One candidate on one whole split. `rows` is the split, by row id."""
 
     name: str
-    split: Split
+    split: str
     rows: Mapping[str, StoredRow]
     entries: Sequence[ExperimentRow]
     metadata: dict[str, Json]
 
     def source(self, service: str) -> Source | None:
         """The latest of the rows' sources, if all were read from one dataset of the service."""
-        sources = [form.source for form in self.rows.values() if form.source]
+        sources = [row.source for row in self.rows.values() if row.source]
         datasets = {(source.service, source.dataset_id) for source in sources}
         if len(sources) < len(self.rows) or datasets != {(service, sources[0].dataset_id)}:
             return None
         return max(sources, key=lambda source: source.version)
 
     def is_stored_as(self, stored: Mapping[str, Json]) -> bool:
-        """Whether that metadata is of this candidate: in this run, or with the same results."""
+        """Whether stored metadata has these texts, and either this run's id or these results."""
         same = {name for name, value in self.metadata.items() if stored.get(name) == value}
         return "texts_digest" in same and bool({"run_id", "results_digest"} & same)
 
@@ -93,13 +80,13 @@ class RemoteExperiment:
     id: str
     name: str
     metadata: Mapping[str, Json]
-    holds: set[str] = field(default_factory=set)
+    uploaded_keys: set[str] = field(default_factory=set)
 
 
 class Service(ABC):
     """One run's connection to a tracker. Each method raises unless its data was accepted.
 
-    Any call may be made again, so none may duplicate anything.
+    Each method must be idempotent, because any call may be retried.
     """
 
     @abstractmethod
@@ -126,11 +113,11 @@ class Service(ABC):
 class RunView:
     """Turns one run's events into experiments and entries, free of credentials."""
 
-    def __init__(self, start: RunStarted, prefix: str, redactor: Redactor) -> None:
+    def __init__(self, start: events.RunStarted, prefix: str, redactor: Redactor) -> None:
         self._start, self._prefix, self._redactor = start, prefix, redactor
-        self._forms: dict[str, StoredRow] = {}
+        self._stored_rows: dict[str, StoredRow] = {}
 
-    def experiment(self, event: CandidateValidated | CandidateTested) -> Experiment:
+    def experiment(self, event: events.CandidateValidated | events.CandidateTested) -> Experiment:
         record, outcomes = event.record, event.outcomes
         split = outcomes[0].row.split
         copies: Counter[str] = Counter()
@@ -143,11 +130,13 @@ class RunView:
                 output, feedback = self._redactor.clean_json([outcome.output, outcome.feedback])
                 shown = replace(outcome, output=output, feedback=feedback)
                 entries.append(
-                    ExperimentRow(f"{row.id}-{copies[row.id]}", self._form(row), shown, labels)
+                    ExperimentRow(
+                        f"{row.id}-{copies[row.id]}", self._stored_row(row), shown, labels
+                    )
                 )
-        metadata: dict[str, Json] = self._about(record) | {
+        metadata: dict[str, Json] = self._candidate_metadata(record) | {
             "split": split,
-            "score": event.score if isinstance(event, CandidateTested) else record.score,
+            "score": event.score if isinstance(event, events.CandidateTested) else record.score,
             "rows": len(outcomes),
             "measured_rows": sum(outcome.score is not None for outcome in outcomes),
             "results_digest": digest(sorted((e.key, e.scores, e.outcome.output) for e in entries)),
@@ -155,20 +144,23 @@ class RunView:
             "warnings": [],
         }
         name = f"{self._prefix}/{'held-out' if split == 'test' else f'cand-{record.id}'}"
-        rows = {row.id: self._form(row) for row in self._start.splits[split]}
+        rows = {row.id: self._stored_row(row) for row in self._start.splits[split]}
         return Experiment(name, split, rows, entries, metadata)
 
-    def conclude(self, experiment: Experiment, result: ResultData) -> None:
-        """Add what is known only at the end."""
+    def add_final_metadata(self, experiment: Experiment, event: events.RunFinished) -> None:
+        """Add the metadata that is known only when the run has finished."""
+        result = event.result
         id = experiment.metadata["candidate_id"]
         warnings = [str(each) for each in result.warnings if each.code != "reporter_failed"]
         late: dict[str, Json] = {"winner": id == result.best_id, "warnings": warnings}
         if experiment.split == "test":
             late["seed_score"] = result.test_seed_score
-            late["gain"] = gain_json(result.test_gain)
-        experiment.metadata |= self._about(result.candidates[id]) | self._redactor.clean_json(late)
+            late["gain"] = result.to_json()["test_gain"]
+        experiment.metadata |= self._candidate_metadata(
+            result.candidates[id]
+        ) | self._redactor.clean_json(late)
 
-    def rollout(self, event: RolloutFinished) -> ExperimentRow:
+    def rollout(self, event: events.RolloutFinished) -> ExperimentRow:
         row, texts = event.outcome.row, self._redactor.clean_json(dict(event.candidate.texts))
         labels = {
             "run_id": self._start.run_id,
@@ -180,10 +172,10 @@ class RunView:
             "repeat": event.repeat,
         }
         key = digest([self._start.run_id, labels["texts_digest"], row.split, row.id, event.repeat])
-        return ExperimentRow(key, self._form(row), event.outcome, labels)
+        return ExperimentRow(key, self._stored_row(row), event.outcome, labels)
 
-    def _about(self, record: CandidateRecord) -> dict[str, Json]:
-        about: dict[str, Json] = {
+    def _candidate_metadata(self, record: CandidateRecord) -> dict[str, Json]:
+        metadata: dict[str, Json] = {
             "run_id": self._start.run_id,
             "optimizer": self._start.optimizer,
             "candidate_id": record.id,
@@ -193,10 +185,10 @@ class RunView:
             "iteration": record.iteration,
             "details": record.details,
         }
-        about = self._redactor.clean_json(about)
-        return {**about, "texts_digest": digest(about["texts"])}
+        metadata = self._redactor.clean_json(metadata)
+        return {**metadata, "texts_digest": digest(metadata["texts"])}
 
-    def _form(self, row: Row) -> StoredRow:
-        if row.id not in self._forms:
-            self._forms[row.id] = StoredRow.of(row, self._start.reader, self._redactor)
-        return self._forms[row.id]
+    def _stored_row(self, row: Row) -> StoredRow:
+        if row.id not in self._stored_rows:
+            self._stored_rows[row.id] = StoredRow.of(row, self._start.reader, self._redactor)
+        return self._stored_rows[row.id]

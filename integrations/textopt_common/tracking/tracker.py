@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from typing import Annotated
+
+from pydantic import AfterValidator
+from pydantic_core import PydanticCustomError
 
 from textopt_common.tracking.experiments import Service
 from textopt_common.tracking.upload import Settings, Upload
-from textopt_core import SetupError, TextoptError, replay_run
-from textopt_core.integration import Event, Redactor, RunFinished, RunStarted
+from textopt_core import TextoptError, events, replay_run
+from textopt_core.integration import Redactor
 
 REQUEST_SECONDS = 20
+
+
+def _not_blank(name: str) -> str:
+    if not name.strip():
+        raise PydanticCustomError("blank_name", "a name")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_not_blank)]
+"""The type of a project's, a dataset's or an experiment's name, for `check_values`."""
 
 
 class Tracker(ABC):
@@ -20,16 +34,16 @@ class Tracker(ABC):
         self._settings = settings
 
     @abstractmethod
-    def connect(self, start: RunStarted) -> Service:
+    def connect(self, start: events.RunStarted) -> Service:
         """The service for one run. It makes no request yet."""
 
     def for_run(self, redactor: Redactor) -> Upload:
         """Called by the engine: each run has its own upload, so one reporter can serve many."""
         return Upload(self.connect, self._settings, redactor)
 
-    def on_event(self, event: Event) -> None:
-        """Take one run's events by hand. `RunFinished` raises if anything was not delivered."""
-        if isinstance(event, RunStarted):
+    def on_event(self, event: events.Event) -> None:
+        """Accept one run's events directly. `RunFinished` raises if anything was not delivered."""
+        if isinstance(event, events.RunStarted):
             self._upload = self.for_run(Redactor(()))
         _deliver(event, self._upload)
 
@@ -45,15 +59,8 @@ class Tracker(ABC):
         return upload.delivered
 
 
-def _deliver(event: Event, upload: Upload) -> None:
+def _deliver(event: events.Event, upload: Upload) -> None:
     upload.expect(event)
     upload.on_event(event)
-    if isinstance(event, RunFinished) and (loss := upload.stop()):
+    if isinstance(event, events.RunFinished) and (loss := upload.stop()):
         raise TextoptError(loss)
-
-
-def require_names(**names: object) -> None:
-    """Refuse any of the names that is given and is not text."""
-    for option, name in names.items():
-        if name is not None and not (isinstance(name, str) and name.strip()):
-            raise SetupError(f"{option} must be a name, not {name!r}.")

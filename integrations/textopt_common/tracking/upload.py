@@ -1,4 +1,4 @@
-"""Gets one run to a tracker: in batches, through failures, and with every row accounted for."""
+"""Uploads one run to a tracker in batches, with retries, and counts the rows that are lost."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ BATCH = 100
 FIRST_BACK_OFF = 0.5
 _ATTEMPTS = 3
 _LONGEST_WAIT = 60.0
-_REST_SECONDS = 30.0
+_PAUSE_SECONDS = 30.0
 _LOG_SECONDS = 5.0
-_MAX_REFUSED_IN_A_ROW = 5
+_MAX_CONSECUTIVE_REJECTIONS = 5
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Settings:
 
 
 @dataclass
-class _Batch:
+class _UploadJob:
     """Entries still to be sent, to an experiment or else to the log."""
 
     waiting: list[ExperimentRow] = field(default_factory=list)
@@ -66,13 +66,13 @@ class Upload:
         redactor: Redactor,
     ) -> None:
         self._connect, self._settings, self._redactor = connect, settings, redactor
-        self._jobs: list[_Batch] = []
-        self._log = _Batch()
+        self._jobs: list[_UploadJob] = []
+        self._log = _UploadJob()
         self._stopped = threading.Event()
-        self._rest_until = self._sent_at = time.monotonic()
-        self._error: Exception | None = None
-        self._is_shut_out = self._is_over = self._is_described = False
-        self._refused_in_a_row = 0
+        self._paused_until = self._sent_at = time.monotonic()
+        self._error: BaseException | None = None
+        self._is_unauthorized = self._is_finished = self._has_final_metadata = False
+        self._consecutive_rejections = 0
         self._start: events.RunStarted | None = None
         self._expected = self.delivered = 0
 
@@ -91,19 +91,19 @@ class Upload:
                 self._log.waiting.append(self._view.rollout(event))
                 is_due = time.monotonic() - self._sent_at > _LOG_SECONDS
                 if is_due or len(self._log.waiting) >= BATCH:
-                    self._send_unless_resting([self._log])
+                    self._send_unless_paused([self._log])
             case events.CandidateValidated() | events.CandidateTested() if self._outcomes(event):
                 experiment = self._view.experiment(event)
-                self._jobs.append(_Batch(list(experiment.entries), experiment))
-                self._send_unless_resting(self._jobs)
+                self._jobs.append(_UploadJob(list(experiment.entries), experiment))
+                self._send_unless_paused(self._jobs)
             case events.RunFinished():
                 self._finish(event)
 
     def stop(self) -> str | None:
         self._stopped.set()
-        if self._is_described and self.delivered == self._expected:
+        if self._has_final_metadata and self.delivered == self._expected:
             return None
-        causes = [] if self._is_over else ["it did not finish in time"]
+        causes = [] if self._is_finished else ["it did not finish in time"]
         if self._error:
             causes.append(self._redactor.error(self._error))
         cause = "; ".join(causes) or "they could not be read"
@@ -116,7 +116,7 @@ class Upload:
         return f"{self._settings.tracker} did not deliver {loss} ({cause}).{advice}"
 
     def _outcomes(self, event: events.Event) -> Sequence[Outcome]:
-        """What an event adds. Of the test, only the winner's: nothing may be chosen by it."""
+        """The outcomes to upload for an event. Of the test set, only the winner's are sent."""
         match event:
             case events.CandidateValidated() | events.CandidateTested(is_winner=True):
                 return event.outcomes
@@ -127,11 +127,11 @@ class Upload:
     def _finish(self, event: events.RunFinished) -> None:
         for job in self._jobs:
             if job.experiment:
-                self._view.conclude(job.experiment, event.result)
+                self._view.add_final_metadata(job.experiment, event)
         if self._send([*self._jobs, self._log]):
             try:
                 self._update_metadata()
-                self._is_described = True
+                self._has_final_metadata = True
             except Exception as error:
                 self._error = error
         for split, title in (("validation", "candidates"), ("test", "held-out test")):
@@ -139,7 +139,7 @@ class Upload:
             remotes = [job.remote for job in jobs if job.remote]
             if remotes and not self._stopped.is_set():
                 print(f"{self._settings.tracker}, {title}: {self._service.link(remotes)}")
-        self._is_over = True
+        self._is_finished = True
 
     def _update_metadata(self) -> None:
         for job in self._jobs:
@@ -148,39 +148,39 @@ class Upload:
                 if any(remote.metadata.get(name) != value for name, value in metadata.items()):
                     self._retrying(partial(self._service.update, remote, metadata))
 
-    def _send_unless_resting(self, jobs: Sequence[_Batch]) -> None:
-        if time.monotonic() >= self._rest_until and not self._send(jobs):
-            self._rest_until = time.monotonic() + _REST_SECONDS
+    def _send_unless_paused(self, jobs: Sequence[_UploadJob]) -> None:
+        if time.monotonic() >= self._paused_until and not self._send(jobs):
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
         self._sent_at = time.monotonic()
 
-    def _send(self, jobs: Sequence[_Batch]) -> bool:
-        """False if the service is out of reach. A job that it rejects does not hold up the rest."""
+    def _send(self, jobs: Sequence[_UploadJob]) -> bool:
+        """Send the jobs, skipping any that is rejected. Return False if the service is down."""
         for job in jobs:
-            if self._is_shut_out or self._stopped.is_set():
+            if self._is_unauthorized or self._stopped.is_set():
                 return False
             try:
-                self._complete(job)
+                self._send_job(job)
             except Exception as error:
                 self._error = error
                 fault = classify(_http_error(error))
-                self._is_shut_out = fault is Fault.FATAL
+                self._is_unauthorized = fault is Fault.FATAL
                 if fault is not Fault.SYSTEM:
                     return False
                 job.waiting.clear()
         return True
 
-    def _complete(self, job: _Batch) -> None:
+    def _send_job(self, job: _UploadJob) -> None:
         if job.waiting and job.experiment and not job.remote:
             job.remote = self._open(job.experiment)
-            missing = [entry for entry in job.waiting if entry.key not in job.remote.holds]
+            missing = [entry for entry in job.waiting if entry.key not in job.remote.uploaded_keys]
             self.delivered += len(job.waiting) - len(missing)
             job.waiting = missing
-        self._refused_in_a_row = 0
+        self._consecutive_rejections = 0
         while job.waiting:
             self._write(job, min(BATCH, len(job.waiting)))
 
     def _open(self, experiment: Experiment) -> RemoteExperiment:
-        """Under its own name or, where other results have that, under a longer one."""
+        """Open the experiment. If other results have its name, add a suffix to the name."""
         for _ in range(3):
             if remote := self._retrying(partial(self._service.open, experiment)):
                 return remote
@@ -188,25 +188,25 @@ class Upload:
             experiment.name += f"-{digest(owner)[:6]}"
         raise ValueError(f"The name {experiment.name!r} is taken. Choose another prefix.")
 
-    def _write(self, job: _Batch, count: int) -> None:
-        """Send the first entries. A refused batch is halved, so that one row cannot sink others."""
-        refusal = self._offer(job, count)
-        if refusal and count > 1:
+    def _write(self, job: _UploadJob, count: int) -> None:
+        """Send the first entries. A rejected batch is bisected to isolate the bad rows."""
+        rejection = self._try_write(job, count)
+        if rejection and count > 1:
             self._write(job, count // 2)
             self._write(job, count - count // 2)
             return
         del job.waiting[:count]
-        if refusal is None or status_of(refusal) == 409:  # the service has that row already
+        if rejection is None or status_of(rejection) == 409:  # the service has that row already
             self.delivered += count
-            self._refused_in_a_row = 0
+            self._consecutive_rejections = 0
             return
-        self._error = refusal
-        self._refused_in_a_row += 1
-        if self._refused_in_a_row >= _MAX_REFUSED_IN_A_ROW:
-            raise refusal
+        self._error = rejection
+        self._consecutive_rejections += 1
+        if self._consecutive_rejections >= _MAX_CONSECUTIVE_REJECTIONS:
+            raise rejection
 
-    def _offer(self, job: _Batch, count: int) -> Exception | None:
-        """The service's objection to the entries themselves, if it has one."""
+    def _try_write(self, job: _UploadJob, count: int) -> Exception | None:
+        """Write the first entries. Return the error if the service rejects their content."""
         write = partial(self._service.write, job.remote) if job.remote else self._service.log
         try:
             self._retrying(partial(write, job.waiting[:count]))
@@ -217,19 +217,32 @@ class Upload:
         return None
 
     def _retrying(self, request: Callable[[], T]) -> T:
-        attempts = 0
-        while not self._stopped.is_set():
-            try:
-                return request()
-            except Exception as error:
-                attempts += 1
-                cause = _http_error(error)
-                if attempts == _ATTEMPTS or classify(cause) is not Fault.TRANSIENT:
-                    raise
-                self._error = error
-                seconds = retry_after(cause) or FIRST_BACK_OFF * attempts
-                self._stopped.wait(min(seconds, _LONGEST_WAIT))
-        raise TimeoutError("the run has stopped waiting")
+        """Make a request, and retry it after a transient error until the upload is stopped."""
+        # Scorers import this module too, and need no tenacity.
+        from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
+
+        def attempt() -> T:
+            if self._stopped.is_set():
+                raise TimeoutError("the run stopped waiting for the upload")
+            return request()
+
+        def is_transient(error: BaseException) -> bool:
+            return not self._stopped.is_set() and classify(_http_error(error)) is Fault.TRANSIENT
+
+        def back_off(state: RetryCallState) -> float:
+            assert state.outcome
+            # The error is reported if the run stops waiting before the next attempt.
+            self._error = error = state.outcome.exception()
+            asked = error and retry_after(_http_error(error))
+            return min(asked or FIRST_BACK_OFF * state.attempt_number, _LONGEST_WAIT)
+
+        return Retrying(
+            retry=retry_if_exception(is_transient),
+            stop=stop_after_attempt(_ATTEMPTS),
+            wait=back_off,
+            sleep=self._stopped.wait,  # type: ignore[arg-type]
+            reraise=True,
+        )(attempt)
 
 
 def status_of(error: BaseException) -> int | None:

@@ -1,6 +1,6 @@
-"""Applies a client's anonymizer and `hide_*` settings to all that a reporter sends.
+"""Every use of the LangSmith client's private attributes, for which it has no public API.
 
-The SDK applies them only to runs, through private names. This file holds every use of those names.
+tests/trackers/test_langsmith_private.py fails when one of them moves.
 """
 
 from __future__ import annotations
@@ -15,8 +15,13 @@ from textopt_core.integration import Json
 _FREE_TEXT = ("feedback", "texts", "details", "warnings")
 
 
+def has_credentials(client: Client) -> bool:
+    """Whether the client has an API key or a profile that is logged in."""
+    return bool(client.api_key or client._oauth_access_token)
+
+
 class Mask:
-    """What a client lets out of the process."""
+    """Applies a client's anonymizer and `hide_*` settings, which the SDK does only for runs."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
