@@ -30,6 +30,7 @@ from textopt_core.protocols.events import Budget
 from textopt_core.protocols.executor import Workers
 from textopt_core.protocols.records import Outcome
 from textopt_core.utils.calling import THREADS, DaemonThreads
+from textopt_core.utils.options import option
 
 _CHANGES_SHOWN = 5
 
@@ -45,9 +46,9 @@ def check_same_system(task: Task, journal: Journal) -> None:
     if changed and journal.totals.calls["rollout"] and not task.same_system:
         more = f" and {len(changed) - _CHANGES_SHOWN} more" * (len(changed) > _CHANGES_SHOWN)
         raise SetupError(
-            "run_dir holds the scores of another system. What changed: "
-            f"{', '.join(changed[:_CHANGES_SHOWN])}{more}. Name a new run_dir or, if the system "
-            "still answers and is scored as it was, pass same_system=True."
+            f"{option('run_dir')} holds the scores of another system. What changed: "
+            f"{', '.join(changed[:_CHANGES_SHOWN])}{more}. Name a new {option('run_dir')} or, if "
+            f"the system still answers and is scored as it was, pass {option('same_system', True)}."
         )
     journal.put(system=system)
 
@@ -118,7 +119,9 @@ def open_engine(
                 yield Engine(plan, folder, journal, halt, [*progress, *reporters], workers)
             except RunError as error:
                 if folder:
-                    error.add_note(f"To resume, run again with run_dir={str(folder)!r}.")
+                    error.add_note(
+                        f"To resume, run again with {option('run_dir', repr(str(folder)))}."
+                    )
                 raise
             finally:
                 for each in progress:

@@ -35,6 +35,7 @@ from textopt_core.run.result import Result
 from textopt_core.run.startup import measure_cost, start_on_the_seed
 from textopt_core.run.warnings import diagnose
 from textopt_core.utils.json_values import Json, digest
+from textopt_core.utils.options import option
 
 _SECONDS_BETWEEN_SNAPSHOTS = 1.0
 
@@ -98,7 +99,10 @@ class _Run:
         self._has_begun = True
         unpriced = sum(charge.unpriced for charge in journal.totals.charges.values())
         if task.max_cost_usd and unpriced:
-            message = f"max_cost_usd leaves out {unpriced} earlier model call(s) of unknown price."
+            message = (
+                f"{option('max_cost_usd')} leaves out {unpriced} earlier model call(s) of "
+                "unknown price."
+            )
             self._search.warn("unpriced_calls", message)
 
     def _terms(self) -> Json:

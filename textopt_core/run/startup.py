@@ -19,6 +19,7 @@ from textopt_core.engine.task.splits import LEAST_HELD_OUT, VALIDATIONS_IN_A_BUD
 from textopt_core.errors import SearchStopped
 from textopt_core.protocols.records import Row
 from textopt_core.protocols.result import RunWarning
+from textopt_core.utils.options import option
 
 _ROWS_TO_PRICE = 8
 
@@ -39,7 +40,7 @@ async def measure_cost(
             search.warn(
                 "budget_too_small",
                 f"One rollout cost ${each:.4f}, so comparing one proposal with the seed takes at "
-                f"least ${least:.4f}. Raise max_cost_usd, and resume the run.",
+                f"least ${least:.4f}. Raise {option('max_cost_usd')}, and resume the run.",
             )
             raise SearchStopped("max_cost_usd")
     wave = min(task.concurrency, SMOKE_TEST_ROWS) if task.max_seconds else 0

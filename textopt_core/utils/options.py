@@ -34,9 +34,21 @@ OPTION_SPELLING: ContextVar[Callable[[str, object], str | None] | None] = Contex
 
 
 def option(name: str, value: object = None) -> str:
-    """An option as the user writes it: `name` or `name=value` in Python, or the command's flag."""
+    """An option as the user writes it: `name` or `name=value` in Python, or the command's flag.
+
+    A name that ends in `[]` means one row of that option, and `value` is the row's index.
+    """
     spell = OPTION_SPELLING.get()
-    return (spell and spell(name, value)) or (name if value is None else f"{name}={value}")
+    if spelled := spell and spell(name, value):
+        return spelled
+    if name.endswith("[]"):
+        return f"{name.removesuffix('[]')}[{value}]"
+    return name if value is None else f"{name}={value}"
+
+
+def python_only(advice: str) -> str:
+    """Advice that has no equivalent at the command line, where it is left out."""
+    return "" if OPTION_SPELLING.get() else advice
 
 
 def check_names(given: Iterable[str], known: Collection[str], noun: str = "option") -> None:

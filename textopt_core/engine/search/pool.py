@@ -16,6 +16,7 @@ from textopt_core.protocols.events import CandidateRejected, CandidateValidated,
 from textopt_core.protocols.records import Candidate, Outcome
 from textopt_core.protocols.result import CandidateRecord
 from textopt_core.utils.json_values import digest
+from textopt_core.utils.options import option
 
 
 class CandidatePool:
@@ -128,7 +129,7 @@ class CandidatePool:
         elif not text.strip():
             return "it is empty"
         if cap is not None and len(text) > cap:
-            return f"it has {len(text)} characters, and max_length is {cap}"
+            return f"it has {len(text)} characters, and {option('max_length')} is {cap}"
         return None if component.demos else component.objection(text)
 
 

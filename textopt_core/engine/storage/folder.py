@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from textopt_core.errors import SetupError
+from textopt_core.utils.options import option, python_only
 
 JOURNAL = "journal.sqlite"
 _COUNTER_BYTES = 8
@@ -58,11 +59,10 @@ def claim_folder(
             file.write(file.read().ljust(_COUNTER_BYTES, b"\0")[file.tell() :])
             memory = held.enter_context(mmap.mmap(file.fileno(), _COUNTER_BYTES))
         except Timeout:
-            raise SetupError(f"run_dir {folder} is in use by another run.") from None
+            raise SetupError(f"{option('run_dir')} {folder} is in use by another run.") from None
         except OSError as error:
-            raise SetupError(
-                f"The run cannot be stored: {error}. Name another run_dir, or pass run_dir=None."
-            ) from error
+            advice = f"Name another {option('run_dir')}{python_only(', or pass run_dir=None')}."
+            raise SetupError(f"The run cannot be stored: {error}. {advice}") from error
         yield folder, AttemptCounter(memory)
 
 

@@ -108,7 +108,7 @@ class Task:
 
     def _check_components(self, name: str, components: Collection[str]) -> None:
         if isinstance(components, str):
-            raise SetupError(f"{name} takes a list of names: [{components!r}].")
+            raise SetupError(f"{option(name)} takes a list of names: [{components!r}].")
         try:
             check_names(components, self.seed_candidate, "component")
         except SetupError as error:

@@ -14,6 +14,7 @@ from textopt_core.protocols.adapter import Component
 from textopt_core.protocols.usage import Model
 from textopt_core.utils.calling import name_of
 from textopt_core.utils.json_values import Json, JsonConverter, digest
+from textopt_core.utils.options import option, python_only
 
 T = TypeVar("T", bound=Task, covariant=True)
 
@@ -33,9 +34,15 @@ def check_same_task(fingerprint: Mapping[str, str], stored: Mapping[str, Json]) 
     before = stored.get("fingerprint", fingerprint)
     if changed := [part for part, value in fingerprint.items() if before.get(part) != value]:
         raise SetupError(
-            f"run_dir holds a run of another task. What changed: {', '.join(changed)}. "
-            "Undo that to resume it, or name a new run_dir."
+            f"{option('run_dir')} holds a run of another task. What changed: "
+            f"{', '.join(map(_part_name, changed))}. Undo that to resume it, or name a new "
+            f"{option('run_dir')}."
         )
+
+
+def _part_name(part: str) -> str:
+    """Most parts of a fingerprint are stored under the name of their option."""
+    return " or ".join(option(name) if name.isidentifier() else name for name in part.split(" or "))
 
 
 def describe(setting: Any) -> Json:
@@ -91,7 +98,7 @@ class Outline:
         """Refuse a task on which `optimizer`, which rewrites instructions, could do nothing."""
         name = type(optimizer).__name__
         if not self.can_reflect:
-            raise SetupError(f"{name} needs a reflection model: pass reflect=.")
+            raise SetupError(f"{name} needs a reflection model: pass {option('reflect', '...')}.")
         if not self.instructions:
             raise SetupError(f"{name} rewrites instructions, but every text is frozen or demos.")
 
@@ -106,8 +113,10 @@ class Outline:
         """Refuse a task that has no place for examples."""
         if not self.demo_components:
             raise SetupError(
-                f"{type(optimizer).__name__} needs a component that holds examples: add an empty "
-                "text to seed_candidate and name it in demo_components=."
+                f"{type(optimizer).__name__} needs a component that holds examples."
+                + python_only(
+                    " Add an empty text to seed_candidate and name it in demo_components=."
+                )
             )
 
 

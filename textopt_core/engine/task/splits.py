@@ -13,6 +13,7 @@ from textopt_core.protocols.records import Row, Split
 from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.rows import field_or_function, identity, listed
 from textopt_core.utils.json_values import Json
+from textopt_core.utils.options import option, python_only
 
 MAX_HELD_OUT = 200
 _LEAST_FOR_THREE, _LEAST_FOR_TWO = 20, 4
@@ -115,11 +116,12 @@ def checked_rows(task: Task, data: Any, split: Split, name: str) -> list[Row]:
             rows.append(Row(identity(datum, name_row), split, datum))
         except Exception as error:
             cause = error if isinstance(error, SetupError) else repr(error)
-            raise SetupError(f"{name}[{index}] cannot be used: {cause}") from error
+            row = option(f"{name}[]", index)
+            raise SetupError(f"{row} cannot be used: {cause}") from error
     if not rows:
-        raise SetupError(f"{name} is empty.")
+        raise SetupError(f"{option(name)} is empty.")
     if name_row and len({str(name_row(row.datum)) for row in rows}) < len(rows):
-        raise SetupError(f"instance_id gives two rows of {name} the same id.")
+        raise SetupError(f"{option('instance_id')} gives two rows of {option(name)} the same id.")
     return rows
 
 
@@ -141,7 +143,8 @@ def _without(splits: Splits, split: Split, others: list[Row]) -> list[Row]:
     rows, taken = splits.by_name()[split], {row.id for row in others}
     kept = [row for row in rows if row.id not in taken]
     if rows and not kept:
-        advice = ' To allow that, pass validation_set="reuse_training".' * (split == "training")
+        reuse = python_only(' To allow that, pass validation_set="reuse_training".')
+        advice = reuse if split == "training" else ""
         raise SetupError(f"Every {split} row is also in another split.{advice}")
     if dropped := len(rows) - len(kept):
         message = f"{dropped} {split} row(s) were dropped: they are also in another split."
@@ -168,8 +171,8 @@ def _report_near_duplicates(task: Task, splits: Splits) -> None:
     if leaked := len(grouping.leaks(places)):
         message = (
             f"{leaked} held-out row(s) have a near-duplicate, or a row of their group, in a less "
-            "held-out split, so scores may overstate what new rows will get. "
-            "textopt.check_splits lists them."
+            "held-out split, so scores may overstate what new rows will get."
+            + python_only(" textopt.check_splits lists them.")
         )
         splits.warnings.append(RunWarning("near_duplicates", message))
 
