@@ -14,7 +14,7 @@ class SetupError(TextoptError, ValueError):
 
 
 class TransientError(TextoptError):
-    """Raise this from your own code to mark a failure as the infrastructure's.
+    """Raise this from your own code to mark a failure as temporary, and not the prompt's fault.
 
     The call is retried, after `retry_after` seconds if given, and never becomes a score.
     """

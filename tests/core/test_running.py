@@ -3,6 +3,7 @@ import copy
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import nbclient
 import nbformat
@@ -11,6 +12,8 @@ import pytest
 import textopt_core as textopt
 from helpers import codes, run
 from textopt_core import events
+from textopt_core.engine.reporting import progress
+from textopt_core.protocols.events import Budget, ReflectionFinished, Spend
 from textopt_core.testing import KeywordTask
 
 
@@ -42,9 +45,39 @@ def test_progress_shows_each_cap_the_scores_and_the_time_left(task, monkeypatch,
         assert part in shown
 
 
-def test_nothing_is_printed_off_a_terminal(task, capsys):
-    run(task, progress=True)
-    assert capsys.readouterr() == ("", "")
+def test_without_a_terminal_progress_is_a_line_every_30_seconds(monkeypatch, capsys):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(progress, "time", clock)
+    shown = progress.Progress(Budget(max_metric_calls=100))
+    for calls in range(1, 8):
+        clock.monotonic = lambda seconds=10 * calls: seconds
+        shown.on_event(ReflectionFinished("prompt", "reply", 0, Spend(calls, 0, 10 * calls)))
+    out, err = capsys.readouterr()
+    assert not out
+    assert err == "textopt: 3/100 rollouts, 0:16:10 left\ntextopt: 6/100 rollouts, 0:15:40 left\n"
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_run_without_a_terminal_prints_lines_unless_progress_is_off(
+    task, monkeypatch, capsys, is_on
+):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    run(task, progress=is_on)
+    err = capsys.readouterr().err
+    assert "(seed 0.125)" in err and "\r" not in err if is_on else not err
+
+
+def test_the_users_asyncio_objects_serve_two_runs(task):
+    lock = asyncio.Lock()
+
+    async def system(candidate, datum):
+        async with lock:
+            await asyncio.sleep(0)
+        return "billing"
+
+    first, second = (run(task, run=system, max_metric_calls=40) for _ in range(2))
+    assert first == second
+    assert second.extra_attempts == 0
 
 
 def test_one_async_client_serves_two_runs(task, server):

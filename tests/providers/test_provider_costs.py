@@ -2,6 +2,8 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from types import SimpleNamespace
 
 import dspy
 import pytest
@@ -15,6 +17,7 @@ import provider_apis as apis
 import textopt_core as textopt
 from helpers import run
 from provider_apis import KEY, chain, completion, evaluate, function, message
+from textopt_core.engine.task.system_identity import packages_used_by
 from textopt_dspy import DSPyAdapter
 from textopt_litellm import LiteLLMAdapter
 
@@ -150,3 +153,18 @@ def test_embeddings_that_report_no_usage_are_charged_by_their_length(api, method
     embed = getattr(GoogleGenerativeAIEmbeddings(model="gemini-embedding-001", **where), method)
     usage = evaluate(function(lambda *args: embed("word" * 1000))).usage
     assert usage.input_tokens == len(api.requests[0]) // 4 and usage.cost_usd
+
+
+def test_an_sdk_is_found_in_imports_containers_and_other_objects_but_not_in_the_metric(api):
+    client = OpenAI(base_url=api.url, api_key=KEY)
+    holders = [client, {"fast": [client]}, SimpleNamespace(llm=client), cache(lambda: client)]
+
+    def imports(texts, row):
+        from openai.types import Model
+
+        return Model
+
+    for system in (imports, *(lambda texts, row, held=held: held for held in holders)):
+        assert "openai" in packages_used_by(function(system))
+    only_graded = textopt.FunctionAdapter(lambda texts, row: "", lambda row, output: bool(client))
+    assert "openai" not in packages_used_by(only_graded)

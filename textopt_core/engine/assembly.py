@@ -1,17 +1,18 @@
-"""What anything that pays for calls is built on: a search, an evaluation or a harvest."""
+"""Opens and connects the parts that a search, an evaluation or a harvest needs to make calls."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from textopt_core.engine.calls.call import Halt
+from textopt_core.engine.calls.call import Halt, RunContext
 from textopt_core.engine.calls.dispatcher import Dispatcher
-from textopt_core.engine.calls.remote import RemoteRollouts, workers_of
+from textopt_core.engine.calls.remote import RemoteRollouts
 from textopt_core.engine.calls.rollouts import Rollouts, Trial
+from textopt_core.engine.calls.worker import AdapterHost
 from textopt_core.engine.money.budget import BudgetTracker
 from textopt_core.engine.reporting.delivery import Reporting
 from textopt_core.engine.reporting.progress import Progress
@@ -20,10 +21,7 @@ from textopt_core.engine.storage.journal import Journal
 from textopt_core.engine.storage.recording import Recorder, TextStore
 from textopt_core.engine.storage.redaction import Redactor
 from textopt_core.engine.task.options import Task
-from textopt_core.engine.task.plan import (
-    Plan,
-    check_same_task,
-)
+from textopt_core.engine.task.plan import Plan, check_same_task
 from textopt_core.engine.task.system_identity import system_identity
 from textopt_core.errors import RunError, SetupError
 from textopt_core.protocols.events import Budget
@@ -34,11 +32,11 @@ from textopt_core.utils.options import option
 
 _CHANGES_SHOWN = 5
 
-# A bug that breaks every row shows on this many, before all are paid for.
+# This many rows are run first, so that a bug that breaks every row costs little.
 SMOKE_TEST_ROWS = 32
 
 
-def check_same_system(task: Task, journal: Journal) -> None:
+def _check_same_system(task: Task, journal: Journal) -> None:
     """Refuse stored scores of other code or another endpoint, and store which system this is."""
     system = system_identity(task.adapter, task.seed_candidate)
     before = journal.facts.get("system", system)
@@ -53,8 +51,8 @@ def check_same_system(task: Task, journal: Journal) -> None:
     journal.put(system=system)
 
 
-class Engine:
-    """The journal, the budgets and the dispatcher of one invocation."""
+class Engine(RunContext):
+    """The shared objects of one invocation, with the dispatcher that makes its calls."""
 
     def __init__(
         self,
@@ -65,25 +63,25 @@ class Engine:
         reporters: Sequence[Any],
         workers: Workers | None,
     ) -> None:
-        task = plan.task
-        self.plan, self.folder, self.journal, self.halt = plan, folder, journal, halt
-        models = [model for each in task.spenders() for model in each.models or ()]
-        self.redactor = Redactor(models, task.seed_candidate)
-        journal.unmask_with(self.redactor.unmask)
-        self.texts = TextStore(journal, self.redactor)
+        models = [model for each in plan.task.model_callers() for model in each.models or ()]
+        redactor = Redactor(models, plan.task.seed_candidate)
+        journal.unmask_with(redactor.unmask)
+        texts = TextStore(journal, redactor)
         is_stored_search = folder and plan.splits.validation  # only such a run can be replayed
-        recorder = Recorder(journal, self.texts, self.redactor) if is_stored_search else None
-        self.reporting = Reporting(reporters, self.redactor, recorder)
-        self.budget = BudgetTracker(task.budget, journal, plan.splits)
-        self.dispatcher = Dispatcher(plan, journal, self.budget, halt, self.redactor)
-        self.remote = RemoteRollouts(workers, self.budget, halt, self.redactor) if workers else None
-        self.rollouts = Rollouts(plan, self.dispatcher, self.reporting, self.texts, self.remote)
+        recorder = Recorder(journal, texts, redactor) if is_stored_search else None
+        budget = BudgetTracker(plan.task.budget, journal, plan.splits)
+        reporting = Reporting(reporters, redactor, recorder)
+        super().__init__(plan, journal, budget, halt, redactor, reporting, texts)
+        self.folder, self.dispatcher = folder, Dispatcher(self)
+        self.rollouts = Rollouts(
+            plan, self.dispatcher, RemoteRollouts(workers, self) if workers else None
+        )
 
-    def nothing_scored(self, who: str, outcomes: Mapping[Trial, Outcome]) -> RunError:
+    def no_score_error(self, who: str, outcomes: Mapping[Trial, Outcome]) -> RunError:
         """The error for trials of which none got a score."""
         self.dispatcher.require_success("rollout")
         # Once the bug is fixed, a resume must not replay these failures.
-        self.journal.void(map(self.rollouts.key, outcomes))
+        self.journal.discard_results(map(self.rollouts.key, outcomes))
         causes = Counter(each.feedback for each in outcomes.values() if each.feedback)
         cause = causes.most_common(1)[0][0] if causes else "The provider could not be reached."
         rows = len({trial.row.id for trial in outcomes})
@@ -91,8 +89,8 @@ class Engine:
             f"{who} got no score on any of {rows} rows. {cause}", self.rollouts.last_error
         )
 
-    def settle(self) -> None:
-        """Journal the calls just lost as mere attempts, which a resume makes again."""
+    def discard_losses(self) -> None:
+        """Leave the latest lost calls without a result, so that a resume makes them again."""
         with suppress(RunError):  # a journal that cannot be written has ended the run already
             self.dispatcher.close(keep_losses=False)
 
@@ -101,19 +99,19 @@ class Engine:
 def open_engine(
     plan: Plan[Task], halt: Halt, expected: Budget, reporters: Sequence[Any] = ()
 ) -> Iterator[Engine]:
-    """Hold the plan's folder, journal, threads and workers. `expected` sizes the progress bar."""
+    """Open the plan's folder, journal, threads and workers. `expected` sizes the progress bar."""
     task = plan.task
     threads = DaemonThreads()
     THREADS.set(threads)
     try:
         with (
-            workers_of(task) as workers,
+            _open_workers(task) as workers,
             claim_folder(task.run_dir) as (folder, attempts),
             closing(Journal(folder, attempts)) as journal,
         ):
             check_same_task(plan.fingerprint, journal.facts)
             if folder:
-                check_same_system(task, journal)
+                _check_same_system(task, journal)
             progress = [Progress(expected)] if task.progress else []
             try:
                 yield Engine(plan, folder, journal, halt, [*progress, *reporters], workers)
@@ -127,5 +125,10 @@ def open_engine(
                 for each in progress:
                     each.close()
     finally:
-        may_hang = halt.cause or task.rollout_timeout or task.max_seconds
-        threads.shutdown(wait=not may_hang)
+        threads.shutdown(wait=not (halt.cause or task.has_time_limit))
+
+
+def _open_workers(task: Task) -> AbstractContextManager[Workers | None]:
+    if task.executor is None:
+        return nullcontext()
+    return task.executor.open(AdapterHost(task), task.adapter, task.concurrency)

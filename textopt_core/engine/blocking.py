@@ -18,7 +18,8 @@ T = TypeVar("T")
 
 _GRACE_SECONDS = 2.0
 
-# Loops are kept and used again: an async client's connections belong to the loop that opened them.
+# Loops are reused, because the user's asyncio objects, such as a semaphore or a database client,
+# stay bound to the loop of the first run that used them.
 _idle_loops: list[asyncio.AbstractEventLoop] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle_loops.clear)
@@ -27,7 +28,10 @@ if hasattr(os, "register_at_fork"):
 def run_blocking(
     coroutine: Coroutine[Any, Any, T], on_interrupt: Callable[[], None] | None = None
 ) -> T:
-    """Ctrl-C cancels and raises. With `on_interrupt`, the first one only calls that."""
+    """Run a coroutine on a loop in another thread. Ctrl-C cancels it and raises.
+
+    With `on_interrupt`, the first Ctrl-C only calls that function, and the second one cancels.
+    """
     try:
         loop = _idle_loops.pop()
     except IndexError:
@@ -87,7 +91,7 @@ async def run_cancellable(coroutine: Coroutine[Any, Any, T], on_cancel: Callable
 def entry_points(
     job: Callable[Concatenate[Halt, P], Coroutine[Any, Any, T]],
 ) -> tuple[Callable[P, T], Callable[P, Coroutine[Any, Any, T]]]:
-    """`name` and `aname` for a job called `_name`, with its signature less the `Halt`."""
+    """Make the blocking `name` and the async `aname` from `_name(halt, ...)`. They omit `halt`."""
 
     def blocking(*args: P.args, **kwargs: P.kwargs) -> T:
         halt = Halt()
@@ -106,5 +110,5 @@ def entry_points(
 
 
 def _wait(done: threading.Event) -> None:
-    while not done.wait(0.02):  # an endless wait would not hear Ctrl-C everywhere
+    while not done.wait(0.02):  # an endless wait cannot be interrupted on every platform
         pass

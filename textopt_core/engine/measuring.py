@@ -33,7 +33,7 @@ _SECONDS_FOR_PROGRESS = 5.0
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Measured(Printable):
-    """What any paid measurement says of itself. The attributes mean what a `Result`'s do."""
+    """The fields that every paid measurement has. They mean the same as those of a `Result`."""
 
     metric_calls: int
     extra_attempts: int
@@ -54,7 +54,7 @@ M = TypeVar("M", bound=Measured)
 
 
 class Measuring:
-    """What a measurement works with. Once it is stopped, it gives only what was paid for.
+    """Runs trials for one measurement. After a stop, it returns only outcomes already stored.
 
     Attributes:
         seed: The first of the candidates.
@@ -74,21 +74,23 @@ class Measuring:
     async def run(
         self, trials: Sequence[Trial], phase: str, adapter: Adapter | None = None
     ) -> dict[Trial, Outcome]:
-        """The outcome of each trial that has one. `adapter` stands in for the task's own."""
-        plan = self._engine.plan
-        if adapter is not None:
-            plan = replace(plan, task=replace(self.task, adapter=adapter), components={})
+        """The outcome of each trial that has one. `adapter` replaces the task's own."""
+        rollouts = self.rollouts
+        if adapter is not None:  # it runs in this process, since workers have only the task's own
+            task = replace(self.task, adapter=adapter)
+            plan = replace(self._engine.plan, task=task, components={})
+            rollouts = Rollouts(plan, self._engine.dispatcher, None)
         first = trials if self._has_scored else trials[:SMOKE_TEST_ROWS]
-        outcomes = await self._run(plan, first, phase)
+        outcomes = await self._run(rollouts, first, phase)
         causes = {each.feedback for each in self._unscored.values()}
         if len(self._unscored) >= SMOKE_TEST_ROWS and len(causes) == 1:
             self.require_a_score()
-        return outcomes | await self._run(plan, trials[len(first) :], phase)
+        return outcomes | await self._run(rollouts, trials[len(first) :], phase)
 
     def require_a_score(self) -> None:
         """End in an error if rollouts were made and none got a score."""
         if self._unscored and self.stop_reason == "finished":
-            self._fail(self._engine.nothing_scored("The system", self._unscored))
+            self._fail(self._engine.no_score_error("The system", self._unscored))
 
     def bill(self) -> dict[str, Any]:
         """The fields of `Measured`."""
@@ -97,12 +99,10 @@ class Measuring:
         return own | {"stop_reason": self.stop_reason, "run_dir": self._engine.folder}
 
     async def _run(
-        self, plan: Plan[Task], trials: Sequence[Trial], phase: str
+        self, rollouts: Rollouts, trials: Sequence[Trial], phase: str
     ) -> dict[Trial, Outcome]:
         engine, outcomes = self._engine, None
         if self.stop_reason == "finished":
-            remote = engine.remote if plan is engine.plan else None  # workers have no stand-in
-            rollouts = Rollouts(plan, engine.dispatcher, engine.reporting, engine.texts, remote)
             try:
                 outcomes = await rollouts.run(self._affordable(trials), phase, 0)
                 engine.dispatcher.require_success("rollout")
@@ -110,7 +110,7 @@ class Measuring:
                 self.stop_reason = stop.reason
             except RunError as error:
                 self._fail(error)
-            engine.settle()
+            engine.discard_losses()
         if outcomes is None:
             paid = {trial: call for trial in trials if (call := self._find(trial))}
             trials, outcomes = list(paid), [outcome_from(t.row, paid[t][0]) for t in paid]
@@ -121,7 +121,7 @@ class Measuring:
         return found
 
     def _affordable(self, trials: Sequence[Trial]) -> Sequence[Trial]:
-        """As many of the first trials as the cap on calls can carry."""
+        """As many of the first trials as `max_metric_calls` pays for."""
         cap, paid = self.task.max_metric_calls, self._engine.journal.totals.calls["rollout"]
         fresh = set()
         for index, trial in enumerate(trials if cap is not None else ()):
@@ -147,7 +147,7 @@ def measuring_task(
     task = Task(seed_candidate=candidates[0], adapter=adapter, **options)
     components = task.components()
     if task.demo_components is None:
-        # A winner's examples are known by their form, so that no row is shown its own answer.
+        # Demos are recognized by their format, so that no row is shown its own answer.
         given = [texts for texts in candidates if isinstance(texts, Mapping)]
         filled = {name: [str(t[name]) for t in given if t.get(name)] for name in components}
         task.demo_components = [
@@ -159,7 +159,7 @@ def measuring_task(
 
 
 def as_candidates(task: Task, named: Mapping[str, Mapping[str, str]]) -> dict[str, Candidate]:
-    """Each checked against the adapter. Names with the same texts share a candidate."""
+    """Check each set of texts against the adapter. Names with the same texts share a candidate."""
     known = [Candidate(0, task.seed_candidate)]
     candidates = {}
     for name, texts in named.items():
@@ -173,12 +173,9 @@ def as_candidates(task: Task, named: Mapping[str, Mapping[str, str]]) -> dict[st
 
 
 async def measure(
-    task: Task,
-    halt: Halt,
-    most_calls: int,
-    job: Callable[[Measuring], Awaitable[M]],
+    task: Task, halt: Halt, most_calls: int, job: Callable[[Measuring], Awaitable[M]]
 ) -> M:
-    """Run `job`. If it ends in an error, that carries the report of what was paid for."""
+    """Run `job`. If it ends in a `RunError`, the error's `result` is the partial report."""
     components = task.components()
     check_dollars_can_be_counted(task)
     fingerprint = system_fingerprint(task) | {
@@ -196,7 +193,7 @@ async def measure(
             report = replace(report, **measuring.bill())
         finally:
             await engine.dispatcher.drain()
-            engine.settle()
+            engine.discard_losses()
             await task.adapter.aclose()
             await engine.reporting.close(_SECONDS_FOR_PROGRESS)
         if measuring.error:

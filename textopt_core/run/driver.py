@@ -12,7 +12,7 @@ from dataclasses import replace
 from textopt_core.engine.assembly import Engine, open_engine
 from textopt_core.engine.calls.call import Halt
 from textopt_core.engine.calls.rollouts import Trial
-from textopt_core.engine.reflection.reflections import Reflections
+from textopt_core.engine.money.enforcement import unpriced_warning
 from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.search.search import Search
 from textopt_core.engine.storage.charges import PICO, spend_fields
@@ -21,21 +21,19 @@ from textopt_core.engine.storage.reading import read_facts
 from textopt_core.engine.task.plan import Plan, describe
 from textopt_core.errors import RunError, SearchStopped
 from textopt_core.measurement.figures import row_scores
-from textopt_core.measurement.scale import Scale
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.events import RunFinished, RunStarted
 from textopt_core.protocols.records import Candidate
 from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.usage import models_of
 from textopt_core.report.audit import audit_texts
-from textopt_core.run.earlier_winners import keep_winner, recall_winners
+from textopt_core.run.earlier_winners import restore_winners, save_winner
 from textopt_core.run.held_out import HeldOut, read_test, run_test
 from textopt_core.run.planning import OptimizeOptions, make_plan
 from textopt_core.run.result import Result
-from textopt_core.run.startup import measure_cost, start_on_the_seed
+from textopt_core.run.startup import measure_cost, smoke_test_seed
 from textopt_core.run.warnings import diagnose
 from textopt_core.utils.json_values import Json, digest
-from textopt_core.utils.options import option
 
 _SECONDS_BETWEEN_SNAPSHOTS = 1.0
 
@@ -48,15 +46,10 @@ async def run_search(task: OptimizeOptions, halt: Halt) -> Result:
 
 class _Run:
     def __init__(self, plan: Plan[OptimizeOptions], engine: Engine) -> None:
-        task = plan.task
         self._engine, self._plan, self._halt = engine, plan, engine.halt
-        self._folder, self._journal = engine.folder, engine.journal
-        self._reporting, self._budget = engine.reporting, engine.budget
-        self._dispatcher, self._rollouts = engine.dispatcher, engine.rollouts
-        scale = Scale(task.score_range or task.adapter.score_range)
-        self._pool = CandidatePool(plan, scale, self._reporting, self._snapshot)
-        reflections = Reflections(plan, self._dispatcher, self._reporting)
-        self._search = Search(plan, self._pool, scale, self._rollouts, reflections)
+        self._journal, self._budget = engine.journal, engine.budget
+        self._pool = CandidatePool(plan, engine.reporting, self._snapshot)
+        self._search = Search(plan, self._pool, engine.rollouts)
         self._held_out = HeldOut()
         self._held_out_inputs = self._held_out_digests()
         self._stop_reason = "unfinished"
@@ -87,31 +80,22 @@ class _Run:
                 splits=plan.splits.to_json(),
                 result=json.loads(self._engine.texts.result_json(self._result())),
             )
-        keep_winner(journal)
-        terms = self._terms()
-        had_its_time = task.max_seconds and journal.facts["result"]["stop_reason"] == "max_seconds"
-        if journal.facts.get("terms") != terms or had_its_time:
-            journal.forget_readings()
-            self._budget.reset_latency_estimate(
-                plan.task.algorithm.least_budget(self._search.outline)
-            )
-        journal.put(terms=terms, result=journal.facts["result"] | {"stop_reason": "unfinished"})
+        save_winner(journal)
+        settings = self._settings()
+        proposal_rollouts = task.algorithm.least_budget(self._search.outline)
+        self._budget.on_resume(journal.facts.get("terms") != settings, proposal_rollouts)
+        journal.put(terms=settings, result=journal.facts["result"] | {"stop_reason": "unfinished"})
         self._has_begun = True
-        unpriced = sum(charge.unpriced for charge in journal.totals.charges.values())
-        if task.max_cost_usd and unpriced:
-            message = (
-                f"{option('max_cost_usd')} leaves out {unpriced} earlier model call(s) of "
-                "unknown price."
-            )
-            self._search.warn("unpriced_calls", message)
+        if warning := unpriced_warning(task, journal.totals):
+            self._search.warn("unpriced_calls", warning)
 
-    def _terms(self) -> Json:
-        """What a resume may change. If any of it has, the search plans afresh."""
+    def _settings(self) -> Json:
+        """The settings that a resume may change. They are stored under the name "terms"."""
         task, optimizer = self._plan.task, self._plan.task.algorithm
         caps = [getattr(optimizer, name) for name in optimizer.caps]
         writing = task.max_length, task.guidance, digest(describe(models_of(task.reflect)))
-        terms = describe([task.budget, self._search.outline, *writing, *caps])
-        return self._engine.redactor.clean_json(terms)
+        settings = describe([task.budget, self._search.outline, *writing, *caps])
+        return self._engine.redactor.clean_json(settings)
 
     def _held_out_digests(self) -> dict[str, list[str]]:
         splits, origin = self._plan.splits, self._plan.task.adapter.reader.origin
@@ -119,17 +103,17 @@ class _Run:
         return {name: [origin(row.datum) for row in rows] for name, rows in held_out.items()}
 
     async def _start(self) -> None:
-        """Announce the run, once its splits are final."""
+        """Fit the splits to the budget, and only then send `RunStarted`, which lists them."""
         plan, task = self._plan, self._plan.task
-        self._reporting.hold()
+        self._engine.reporting.hold()
         try:
-            if task.max_cost_usd or task.max_seconds:
+            if self._budget.needs_estimates:
                 is_new = self._journal.facts["result"]["seed_score"] is None
                 await measure_cost(plan, self._engine, self._search, may_resize=is_new)
-                self._journal.put(terms=self._terms(), splits=plan.splits.to_json())
+                self._journal.put(terms=self._settings(), splits=plan.splits.to_json())
                 self._held_out_inputs = self._held_out_digests()
         finally:
-            self._reporting.release(
+            self._engine.reporting.release(
                 RunStarted(
                     self._journal.facts["run_id"],
                     type(plan.task.algorithm).__name__,
@@ -137,7 +121,7 @@ class _Run:
                     plan.splits.by_name(),
                     task.adapter.reader,
                     task.budget,
-                    self._folder,
+                    self._engine.folder,
                 )
             )
 
@@ -150,15 +134,15 @@ class _Run:
             reason = stop.reason
         finally:
             await search.close()
-            recall_winners(self._engine, self._pool, search)
+            restore_winners(self._engine, self._pool, search)
         if self._plan.splits.test and search.marks(search.seed):
             await self._test()
-        self._dispatcher.close(keep_losses=self._halt.cause is None)
+        self._engine.dispatcher.close(keep_losses=self._halt.cause is None)
         cause = self._halt.cause
         self._stop_reason = cause.reason if isinstance(cause, SearchStopped) else reason
 
     async def _test(self) -> None:
-        splits, pool, rollouts = self._plan.splits, self._pool, self._rollouts
+        splits, pool, rollouts = self._plan.splits, self._pool, self._engine.rollouts
         warnings = []
         if self._halt.cause is None or self._budget.replaying:
             warnings = await run_test(splits, pool, rollouts, self._search.iteration)
@@ -169,10 +153,10 @@ class _Run:
 
     async def _run_optimizer(self) -> str:
         search, optimizer = self._search, self._plan.task.algorithm
-        await start_on_the_seed(self._engine, search)
-        is_reached = search.instructions or search.demo_components
-        # Under a cap on time, the seed's validation sets the pace that the search plans with.
-        if optimizer.waits_for_seed or self._plan.task.max_seconds or not is_reached:
+        await smoke_test_seed(self._engine, search)
+        can_change = search.instructions or search.demo_components
+        # Under a cap on time, the search plans with the latency of the seed's validation.
+        if optimizer.waits_for_seed or self._budget.caps_seconds or not can_change:
             await search.validate(search.seed)
         if not (search.instructions or search.demo_components):
             return "nothing_to_change"
@@ -181,26 +165,26 @@ class _Run:
         except SearchStopped as stop:
             reason = stop.reason
         with suppress(SearchStopped):
-            await self._validate_one_at_least()
+            await self._validate_at_least_one()
         return reason
 
-    async def _validate_one_at_least(self) -> None:
+    async def _validate_at_least_one(self) -> None:
         """If a cap cut the search off before it validated anything, try its latest candidate."""
         pool = self._pool
-        await self._dispatcher.drain()
+        await self._engine.dispatcher.drain()
         await self._search.validate(pool.seed)
         waiting = [record for record in pool.records if record.status == "proposed"]
         if len(pool.row_scores) == 1 and waiting and (latest := pool.find(waiting[-1].texts)):
             await self._search.validate(latest)
-            pool.lead_if_better(latest)
+            pool.promote_if_better(latest)
 
     async def _finish(self) -> Result:
-        await self._dispatcher.drain()
-        self._engine.settle()
+        await self._engine.dispatcher.drain()
+        self._engine.discard_losses()
         result = self._save(replace(self._result(), audit=self._audit()))
-        self._reporting.send(RunFinished(result))
+        self._engine.reporting.send(RunFinished(result))
         late = await self._close_adapter()
-        late += await self._reporting.close(self._plan.task.reporter_timeout)
+        late += await self._engine.reporting.close(self._plan.task.reporter_timeout)
         return self._save(replace(result, warnings=result.warnings + late)) if late else result
 
     async def _close_adapter(self) -> list[RunWarning]:
@@ -218,14 +202,16 @@ class _Run:
         data = [row.datum for row in splits.training + splits.validation]
         found = audit_texts(winner.texts, seed.texts, data, self._plan.task.adapter.reader)
         with suppress(RunError):
-            before, after = self._cost_a_call(seed), self._cost_a_call(winner)
+            before, after = self._cost_per_rollout(seed), self._cost_per_rollout(winner)
             if before is not None and after is not None:
                 return replace(found, added_cost_usd=after - before)
         return found
 
-    def _cost_a_call(self, candidate: Candidate) -> float | None:
+    def _cost_per_rollout(self, candidate: Candidate) -> float | None:
         """What its validation rollouts cost on average, if all were priced."""
-        keys = (self._rollouts.key(Trial(candidate, row)) for row in self._plan.splits.validation)
+        keys = (
+            self._engine.rollouts.key(Trial(candidate, row)) for row in self._plan.splits.validation
+        )
         charges = [
             call[1] for call in map(self._journal.find, keys) if call and call[1].model_calls
         ]
@@ -234,8 +220,8 @@ class _Run:
         return sum(charge.picodollars for charge in charges) / len(charges) / PICO
 
     def _snapshot(self) -> None:
-        """Keep a result that can be read if the run is killed: now, or within a second."""
-        if not self._folder or self._budget.replaying or self._next_snapshot:
+        """Store the result so far, at most once a second, in case the run is killed."""
+        if not self._engine.folder or self._budget.replaying or self._next_snapshot:
             return
         if (wait := self._saved_at + _SECONDS_BETWEEN_SNAPSHOTS - time.monotonic()) > 0:
             loop = asyncio.get_running_loop()
@@ -247,9 +233,9 @@ class _Run:
         if self._next_snapshot:
             self._next_snapshot.cancel()
             self._next_snapshot = None
-        if self._folder and self._has_begun:  # or an empty result would replace a stored one
+        if self._engine.folder and self._has_begun:  # or an empty result would replace a stored one
             with suppress(RunError):  # the caller still gets the result, and a resume rebuilds it
-                self._journal.put_bulk("result", self._engine.texts.result_json(result))
+                self._journal.put_json("result", self._engine.texts.result_json(result))
         self._saved_at = time.monotonic()
         return result
 
@@ -258,7 +244,7 @@ class _Run:
         diagnosis = () if self._stop_reason == "unfinished" else diagnose(self._search, pool)
         warnings = [*splits.warnings, *diagnosis, *self._search.warnings]
         fitted = pool.figures_with_seed(pool.leader)
-        marks = pool.row_scores.get(pool.leader.id, ())
+        best_rows = pool.row_scores.get(pool.leader.id, ())
         return Result(
             best_candidate=dict(pool.leader.texts),
             best_id=pool.leader.id,
@@ -277,9 +263,9 @@ class _Run:
             details=json.loads(json.dumps(self._search.details)),
             held_out_inputs=self._held_out_inputs,
             row_scores={
-                "validation": row_scores(splits.validation, marks, self._search.scale),
+                "validation": row_scores(splits.validation, best_rows, self._search.scale),
                 "test": held_out.row_scores,
             },
-            run_dir=self._folder,
+            run_dir=self._engine.folder,
             **spend_fields(self._journal.totals),
         )

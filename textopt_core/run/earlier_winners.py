@@ -1,4 +1,4 @@
-"""The winners of earlier invocations, which a resume that branches off would not come to."""
+"""Keeps the winners of earlier invocations, in case a resumed search takes another path."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from textopt_core.engine.storage.journal import Journal, rollout_key
 from textopt_core.utils.json_values import digest
 
 
-def keep_winner(journal: Journal) -> None:
-    """Note the stored winner: any resume may branch off, as under a newer release.
+def save_winner(journal: Journal) -> None:
+    """Add the stored result's winner to the list of earlier winners.
 
-    All are kept, since a branch that was killed has stored a leader that may be a worse one.
+    All are kept, because an invocation that was killed may have stored a worse one.
     """
     result, winners = journal.facts["result"], journal.facts.get("earlier_winners", [])
     if result["best_id"] and result["best_candidate"] not in winners:
         journal.put(earlier_winners=[*winners, result["best_candidate"]])
 
 
-def recall_winners(engine: Engine, pool: CandidatePool, search: Search) -> None:
-    """Enter the earlier winners that this search has not come to, with their stored sweeps."""
+def restore_winners(engine: Engine, pool: CandidatePool, search: Search) -> None:
+    """Add the earlier winners that this search has not validated, with their stored scores."""
     if not search.marks(pool.seed):
         return
     seed, clean, unmask = pool.seed.texts, engine.redactor.clean, engine.redactor.unmask
@@ -35,8 +35,4 @@ def recall_winners(engine: Engine, pool: CandidatePool, search: Search) -> None:
         if (winner and search.marks(winner)) or not all(map(engine.journal.find, keys)):
             continue
         if winner := winner or search.derive([pool.seed], texts, "earlier_run"):
-            outcomes = engine.rollouts.stored(winner, search.validation)
-            if len(outcomes) == len(search.validation):
-                search.scale.observe(outcomes)
-                pool.add_validation(winner, outcomes)
-                pool.lead_if_better(winner)
+            pool.restore_validation(winner, engine.rollouts.stored(winner, search.validation))

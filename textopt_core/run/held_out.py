@@ -13,10 +13,13 @@ from textopt_core.measurement.scale import Scale
 from textopt_core.protocols.events import CandidateTested
 from textopt_core.protocols.records import Outcome
 from textopt_core.protocols.result import Gain, RejectedWinner, RunWarning
+from textopt_core.utils.options import option
 
 
 @dataclass
 class HeldOut:
+    """The figures of the test, as they go on the result."""
+
     score: float | None = None
     seed_score: float | None = None
     gain: Gain | None = None
@@ -28,19 +31,17 @@ class HeldOut:
 async def run_test(
     splits: Splits, pool: CandidatePool, rollouts: Rollouts, iteration: int
 ) -> list[RunWarning]:
-    """Run the seed and the leader on the test rows. It warns if that was cut short."""
-    rows, contenders = splits.test, list(dict.fromkeys((pool.seed, pool.leader)))
-    trials = [Trial(candidate, row) for candidate in contenders for row in rows]
-    if (
-        rollouts.dispatcher.budget.caps_dollars
-    ):  # if the dollars run out, what was paid for is whole pairs
-        shuffled = sorted(rows, key=lambda row: row.id)  # an id is a digest
-        trials = [Trial(candidate, row) for row in shuffled for candidate in contenders]
+    """Run the seed and the leader on the test rows. Returns a warning if it was cut short."""
+    rows, candidates = splits.test, list(dict.fromkeys((pool.seed, pool.leader)))
+    trials = [Trial(candidate, row) for candidate in candidates for row in rows]
+    if rollouts.context.budget.caps_dollars:  # run whole pairs, in case the dollars run out
+        shuffled = sorted(rows, key=lambda row: row.id)  # ids are digests, so this shuffles
+        trials = [Trial(candidate, row) for row in shuffled for candidate in candidates]
     warnings = []
     try:
         await rollouts.run(trials, "test", iteration)
     except SearchStopped as stop:
-        message = f"The test was cut short ({stop.reason}). Resume the run to finish it."
+        message = f"The test was cut short ({option(stop.reason)}). Resume the run to finish it."
         warnings.append(RunWarning("test_incomplete", message))
     rollouts.dispatcher.require_success("test")
     rollouts.dispatcher.close(keep_losses=not warnings)
@@ -49,29 +50,29 @@ async def run_test(
 
 def read_test(splits: Splits, pool: CandidatePool, scale: Scale, rollouts: Rollouts) -> HeldOut:
     """The figures of the stored test. If it shows the leader to be worse, the seed leads again."""
-    winner, contenders = pool.leader, list(dict.fromkeys((pool.seed, pool.leader)))
-    sweeps = _on_shared_rows([rollouts.stored(each, splits.test) for each in contenders])
-    scale.observe(outcome for sweep in sweeps for outcome in sweep)
-    figures = Figures(sweeps, scale)
+    winner, candidates = pool.leader, list(dict.fromkeys((pool.seed, pool.leader)))
+    results = _on_shared_rows([rollouts.stored(each, splits.test) for each in candidates])
+    scale.observe(outcome for outcomes in results for outcome in outcomes)
+    figures = Figures(results, scale)
     seed_score, score = figures.scores[0], figures.scores[-1]
     gain = figures.gain(-1, splits.test_groups)
     held_out = HeldOut(score, seed_score, gain)
     if gain is not None and gain.high < 0:
         held_out.rejected = RejectedWinner(winner.id, score, gain)
         pool.reject(winner, "the test rows showed it to be worse than the seed")
-        pool.lead(pool.seed)
+        pool.set_leader(pool.seed)
     if gain is not None and pool.leader is pool.seed:
         held_out.score, held_out.gain = seed_score, Gain(0.0, 0.0, 0.0, gain.rows)
-    best = sweeps[contenders.index(pool.leader)]
+    best = results[candidates.index(pool.leader)]
     held_out.row_scores = row_scores((each.row for each in best), best, scale)
-    for candidate, outcomes, own in zip(contenders, sweeps, figures.scores, strict=True):
+    for candidate, outcomes, own in zip(candidates, results, figures.scores, strict=True):
         held_out.warnings += coverage(outcomes, "winner" if candidate.id else "seed", "test")
         if outcomes:
             record, is_winner = pool.records[candidate.id], candidate is pool.leader
-            rollouts.reporting.send(CandidateTested(record, outcomes, is_winner, own))
+            rollouts.context.reporting.send(CandidateTested(record, outcomes, is_winner, own))
     return held_out
 
 
-def _on_shared_rows(sweeps: list[list[Outcome]]) -> list[list[Outcome]]:
-    shared = set.intersection(*({outcome.row.id for outcome in sweep} for sweep in sweeps))
-    return [[outcome for outcome in sweep if outcome.row.id in shared] for sweep in sweeps]
+def _on_shared_rows(results: list[list[Outcome]]) -> list[list[Outcome]]:
+    shared = set.intersection(*({outcome.row.id for outcome in outcomes} for outcomes in results))
+    return [[outcome for outcome in outcomes if outcome.row.id in shared] for outcomes in results]

@@ -70,7 +70,7 @@ def optimize(**options: Any) -> Result:
             under `.textopt/`. None stores nothing.
         reporters: Receive the run's events.
         reporter_timeout: Seconds to wait for the reporters at the end.
-        progress: Show progress on terminals and in notebooks.
+        progress: Show a progress bar or, without a terminal, print a line every 30 seconds.
 
     Raises:
         SetupError: The task cannot be run as given. Nothing was spent.

@@ -1,4 +1,4 @@
-"""Checks a search and settles its splits, before any spend."""
+"""Checks a search and decides its splits, before any spend."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def make_plan(task: OptimizeOptions, stored: Mapping[str, Json]) -> Plan[Optimiz
 
 def _fingerprint(task: OptimizeOptions, given: Splits) -> dict[str, str]:
     kind = type(task.algorithm)
-    # The optimizer's own caps may change on a resume, so their defaults stand in for them.
+    # The optimizer's own caps may change on a resume, so their defaults are used instead.
     settings = public_attributes(task.algorithm) | {n: getattr(kind, n, None) for n in kind.caps}
     parts = {
         "seed_candidate": task.seed_candidate,

@@ -21,7 +21,7 @@ class Result(ResultData, Printable):
         best_candidate: The winning texts; the seed's, if nothing beat it or the test rows showed
             the search's choice to be worse.
         best_id: The winner's place in `candidates`.
-        best_score: Its mean on the validation rows. Fitted: the search selected on it.
+        best_score: Its mean on the validation rows. It is optimistic, as the search chose by it.
         seed_score: The seed's, over the same rows.
         fitted_rows: How many rows those two cover. None if a stored run does not say.
         test_score: The winner's mean on the test rows, which no search saw.
@@ -36,11 +36,11 @@ class Result(ResultData, Printable):
         test_usage: The same for the test set.
         stop_reason: Why the search ended.
         warnings: Reasons to doubt the numbers, each with a stable `code`.
-        candidates: Every proposal, in order, with its lineage and fate.
+        candidates: Every proposal, in order, with its lineage and status.
         split_sizes: How many rows each split had.
         optimizer: The name of the search.
         details: What the optimizer adds. Each entry is also an attribute of the result.
-        audit: What reading the winner found. None if the seed came back.
+        audit: Findings about the winner's text. None if the seed came back.
         held_out_inputs: Digests of the validation and test inputs, which a harvest refuses.
         row_scores: By split and row id, what each row adds to the winner's figure. A row without a
             score has the lowest, and one that the provider lost is left out.

@@ -1,4 +1,4 @@
-"""What a finished search can see about its own numbers."""
+"""The warnings that a finished search adds to its result."""
 
 from __future__ import annotations
 
@@ -9,18 +9,19 @@ from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.search.search import Search
 from textopt_core.measurement.figures import coverage
 from textopt_core.protocols.result import RunWarning
+from textopt_core.utils.options import python_only
 
 
 def diagnose(search: Search, pool: CandidatePool) -> Iterator[RunWarning]:
     if not search.marks(search.seed):
         yield RunWarning("seed_not_validated", "The run ended before the seed had been scored.")
         return
-    yield from _seed_at_an_end(search)
+    yield from _seed_at_a_bound(search)
     editable = (*search.outline.instructions, *search.outline.demo_components)
-    if unused := [name for name in editable if name not in search.reached]:
+    if unused := [name for name in editable if name not in search.used_components]:
         names = ", ".join(map(repr, unused))
         yield RunWarning("unused_components", f"No rollout used {names}, so it was not optimized.")
-    if search.effect.is_absent and search.best is search.seed:
+    if search.text_effect.is_absent and search.best is search.seed:
         message = (
             "No new text changed the score of any row. Check that the system runs with the "
             "candidate's texts, not a copy of the seed, and that the metric reads the output."
@@ -44,18 +45,20 @@ def diagnose(search: Search, pool: CandidatePool) -> Iterator[RunWarning]:
         yield RunWarning("nothing_validated", message)
 
 
-def _seed_at_an_end(search: Search) -> Iterator[RunWarning]:
-    marks = search.marks(search.seed)
-    scores = {mark.score for mark in marks if mark.score is not None}
+def _seed_at_a_bound(search: Search) -> Iterator[RunWarning]:
+    row_scores = search.marks(search.seed)
+    scores = {each.score for each in row_scores if each.score is not None}
     if len(scores) != 1:
         return
     score, scale = scores.pop(), search.scale
     opening = f"The seed scored {score:g} on every validation row, and no rollout scored"
     if score >= scale.high and (score > 0 or not scale.is_constant):
-        if any(mark.status == "failed" for mark in marks):  # those rows are left to gain
+        if any(
+            each.status == "failed" for each in row_scores
+        ):  # a candidate can still fix those rows
             return
-        advice = "Use harder rows; or, if the scale goes higher, pass score_range."
+        advice = "Use harder rows." + python_only(" If the scale goes higher, pass score_range.")
         yield RunWarning("seed_score_saturated", f"{opening} higher. {advice}")
     elif score <= scale.low:
-        advice = "Either it has everything to gain, or the metric scores nothing."
+        advice = "Unless the seed really is that poor, check that the metric can give more."
         yield RunWarning("seed_score_floored", f"{opening} lower. {advice}")

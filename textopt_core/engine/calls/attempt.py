@@ -10,7 +10,7 @@ from typing import Any
 
 from textopt_core.engine.providers.failures import Fault, diagnose
 from textopt_core.engine.providers.tracing import untraced
-from textopt_core.engine.providers.traffic import outages_raised, raise_outage
+from textopt_core.engine.providers.traffic import RaiseOutages, raise_outage
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.records import Score, Split, Step, as_score
 from textopt_core.utils.json_values import Json, JsonConverter
@@ -36,8 +36,8 @@ class Attempt(ABC):
     _limit: asyncio.Timeout | None = None
 
     @abstractmethod
-    def blame(self, error: Exception) -> str:
-        """Note an error of the system's or the metric's own, and give its redacted text."""
+    def record_error(self, error: Exception) -> str:
+        """Record an error that the system or the metric caused, and return its redacted text."""
 
     @abstractmethod
     async def retry_metric(self, error: Exception) -> None:
@@ -49,25 +49,28 @@ class Attempt(ABC):
         return {f"textopt_{name}": getattr(self, name) for name in names}
 
     async def grade(self, metric: Callable[..., Awaitable[Any]], *args: Any) -> Score:
-        raise_outage()  # what the system answered in place of its model is not graded
+        raise_outage()  # do not grade a fallback answer that the system gave during an outage
         while True:
             try:
-                with outages_raised():
+                with RaiseOutages():
                     return as_score(await metric(*args))
             except Exception as error:
                 fault = diagnose(error).fault
                 if fault is Fault.SYSTEM:
                     self.error = error
-                    return Score(None, f"The metric raised {self.blame(error)}")
+                    return Score(None, f"The metric raised {self.record_error(error)}")
                 if fault is Fault.FATAL:
                     raise
-                with self._clock_stopped():
+                with self._time_limit_paused():
                     await self.retry_metric(error)
 
     async def roll_out(
         self, adapter: Adapter, texts: Mapping[str, str], datum: Any, timeout: float | None
     ) -> Json:
-        with untraced(), outages_raised():
+        """The rollout's result as plain data. It raises if it takes over `timeout` seconds."""
+        with untraced(), RaiseOutages():
+            if timeout is None:
+                return _body(await adapter.rollout(texts, datum, self), texts)
             try:
                 async with asyncio.timeout(timeout) as self._limit:
                     rollout = await adapter.rollout(texts, datum, self)
@@ -80,16 +83,16 @@ class Attempt(ABC):
 
     def failure(self, error: Exception) -> Json:
         self.error = error
-        return {"status": "failed", "feedback": f"The system raised {self.blame(error)}"}
+        return {"status": "failed", "feedback": f"The system raised {self.record_error(error)}"}
 
     def _is_late(self) -> bool:
-        """The clock decides too, since async code may block the loop or ignore a cancellation."""
+        """This reads the clock, since async code may block the loop or ignore a cancellation."""
         if not self._limit or (deadline := self._limit.when()) is None:
             return False
         return self._limit.expired() or asyncio.get_running_loop().time() > deadline
 
     @contextmanager
-    def _clock_stopped(self) -> Iterator[None]:
+    def _time_limit_paused(self) -> Iterator[None]:
         """A wait for the metric's provider does not count towards the row's time limit."""
         if not self._limit or (deadline := self._limit.when()) is None or self._limit.expired():
             yield
@@ -102,24 +105,24 @@ class Attempt(ABC):
 
 
 def _body(rollout: Rollout, texts: Mapping[str, str]) -> Json:
-    plain, score = JsonConverter(), as_score(rollout.score)
+    to_json, score = JsonConverter(), as_score(rollout.score)
     steps = [Step(name) for name in texts] if rollout.steps is None else rollout.steps
     body = {
         "status": "unscored" if score.value is None else "scored",
         "score": score.value,
-        "output": plain(without_reasoning(rollout.output)),
-        "steps": [_step(step, plain) for step in steps],
+        "output": to_json(without_reasoning(rollout.output)),
+        "steps": [_step(step, to_json) for step in steps],
     }
     if score.feedback:
-        body["feedback"] = plain(str(score.feedback))
+        body["feedback"] = to_json(str(score.feedback))
     if score.objectives:
         body["objectives"] = score.objectives
-    if plain.cut:
+    if to_json.cut:
         body["cut"] = True
     return body
 
 
-def _step(step: Step, plain: JsonConverter) -> Json:
+def _step(step: Step, to_json: JsonConverter) -> Json:
     if step.input is None and step.output is None and not step.calls:
         return [step.component]
-    return [step.component, plain(step.input), plain(step.output), *plain(step.calls)]
+    return [step.component, to_json(step.input), to_json(step.output), *to_json(step.calls)]

@@ -6,28 +6,25 @@ import random
 from collections import deque
 from collections.abc import Callable
 
-from textopt_core.engine.calls.call import Call, Halt
+from textopt_core.engine.calls.call import Call, RunContext
 from textopt_core.engine.calls.scheduling import ConcurrencyLimit, RateLimiter
-from textopt_core.engine.money.budget import BudgetTracker
 from textopt_core.engine.money.pricing import Meter, Pricing
 from textopt_core.engine.money.reservations import Reservations
 from textopt_core.engine.providers.connections import CONNECTION_POOLS, ConnectionPools
-from textopt_core.engine.providers.failures import Fault, diagnose
+from textopt_core.engine.providers.failures import Fault, diagnose, error_type
 from textopt_core.engine.providers.traffic import observe_http_clients
+from textopt_core.engine.reporting.log import logger
 from textopt_core.engine.storage.charges import FREE, Charge, Kind
-from textopt_core.engine.storage.journal import Journal
-from textopt_core.engine.storage.redaction import Redactor
-from textopt_core.engine.task.options import Task
 from textopt_core.errors import RunError, SearchStopped
 from textopt_core.protocols.usage import METER
 from textopt_core.utils.json_values import Json
 
 MAX_ATTEMPTS = 5
 FIRST_BACK_OFF = 0.25
-# As multiples of the first: a wait is 30 seconds at most, and a rate limit is waited on for 65.
-_LONGEST_BACK_OFF = 120
+# In multiples of the first wait: one wait is 30 seconds at most, and a rate limit is tried for 65.
+_MAX_BACK_OFF = 120
 _RATE_LIMIT_WINDOW = 260
-_LONGEST_RETRY_AFTER = 300
+_MAX_RETRY_AFTER_SECONDS = 300
 
 
 class Retrier:
@@ -37,18 +34,10 @@ class Retrier:
         has_losses: Whether a call of some kind has run out of attempts since the last success.
     """
 
-    def __init__(
-        self,
-        task: Task,
-        journal: Journal,
-        budget: BudgetTracker,
-        halt: Halt,
-        redactor: Redactor,
-        has_losses: Callable[[Kind], bool],
-    ) -> None:
-        self._journal, self._budget, self._halt = journal, budget, halt
-        self._redactor, self._has_losses = redactor, has_losses
-        self._reservations = Reservations(budget, journal, budget.caps_dollars)
+    def __init__(self, context: RunContext, has_losses: Callable[[Kind], bool]) -> None:
+        task, self._journal, self._budget = context.plan.task, context.journal, context.budget
+        self._halt, self._redactor, self._has_losses = context.halt, context.redactor, has_losses
+        self._reservations = Reservations(self._budget, self._journal)
         self._rate = RateLimiter(task.requests_per_minute, task.tokens_per_minute)
         self.limit = ConcurrencyLimit(task.concurrency, self._rate)
         self.pricing, self.pools = Pricing(task.prices), ConnectionPools()
@@ -56,16 +45,19 @@ class Retrier:
         observe_http_clients()
 
     async def run(self, call: Call) -> tuple[Json, Charge, Exception | None]:
-        """The last attempt. The caller stores it before it awaits, so no dollars go uncounted."""
+        """The result, charge and error of the last attempt. The earlier ones are stored here.
+
+        The caller must store the last one before it awaits anything, or its cost goes uncounted.
+        """
         while True:
-            call.ticket = await self.limit.take()
+            call.sequence = await self.limit.acquire()
             try:
                 async with self._reservations.hold(call):
                     body, charge, error = await self._attempt(call)
             finally:
-                self.limit.give_back()
+                self.limit.release()
             if error is None:
-                self.limit.grow()
+                self.limit.increase()
                 return body, charge, None
             fault = diagnose(error).fault
             if fault is Fault.SYSTEM or (fault is Fault.TRANSIENT and self._gives_up(call, error)):
@@ -78,7 +70,7 @@ class Retrier:
     async def retry_metric(self, call: Call, error: Exception) -> None:
         """Wait until a call's metric may be tried again, or raise if it may not."""
         if self._gives_up(call, error):
-            call.lost_its_metric = True
+            call.metric_gave_up = True
             raise error
         await self._back_off(call, error)
         self._begin_attempt(call)
@@ -101,17 +93,16 @@ class Retrier:
         return RunError(f"{who} {what}: {self._redactor.error(error)}", error)
 
     async def _attempt(self, call: Call) -> tuple[Json, Charge, Exception | None]:
-        booked = 0.0
-        if self._rate.limited:
-            while (wait := self._rate.wait()) > 0:
-                await self._sleep(call.kind, min(wait, 1.0))
-            booked = self._rate.book()
+        while (wait := self._rate.seconds_to_wait()) > 0:
+            await self._sleep(call.kind, min(wait, 1.0))
+        reserved_seconds = self._rate.reserve()
         self._begin_attempt(call)
         meter = call.meter = Meter(self._late)
         body, failure, call.error = None, None, None
         metering, pooling = METER.set(meter), CONNECTION_POOLS.set(self.pools)
         try:
-            body = await self._budget.in_time(call.kind, call.perform())
+            async with self._budget.time_limit(call.kind):
+                body = await call.perform()
         except BaseException as error:
             if not isinstance(error, Exception) or isinstance(error, SearchStopped | RunError):
                 self.store(call, meter.read(self.pricing))
@@ -121,39 +112,52 @@ class Retrier:
             METER.reset(metering)
             CONNECTION_POOLS.reset(pooling)
         charge = meter.read(self.pricing)
-        self._reservations.note_cost(call, charge, has_failed=failure is not None)
-        if self._rate.limited:
-            self._rate.settle(booked, charge)
+        self._reservations.record_cost(call, charge, has_failed=failure is not None)
+        self._rate.correct(reserved_seconds, charge)
         return body, charge, failure
-
-    def _gives_up(self, call: Call, error: Exception) -> bool:
-        """A rate limit gets a minute of attempts, unless it has just outlasted another call's."""
-        may_lift = call.waited < _RATE_LIMIT_WINDOW * FIRST_BACK_OFF and not self._has_losses(
-            call.kind
-        )
-        return call.attempts >= MAX_ATTEMPTS and not (may_lift and diagnose(error).is_rate_limit)
 
     def _begin_attempt(self, call: Call) -> None:
         self._halt.check()
         self.charge_late_calls()
-        self._budget.admit(call.kind, None if call.validates else self.limit.taken)
+        self._budget.check_attempt(
+            call.kind, None if call.may_use_reserve else self.limit.in_flight
+        )
         self._journal.attempts.add()
         call.attempts += 1
 
+    def _gives_up(self, call: Call, error: Exception) -> bool:
+        """A rate limit is retried for a minute, unless another call has just given up."""
+        in_window = call.waited < _RATE_LIMIT_WINDOW * FIRST_BACK_OFF
+        may_lift = in_window and diagnose(error).is_rate_limit and not self._has_losses(call.kind)
+        if call.attempts < MAX_ATTEMPTS or may_lift:
+            return False
+        if not call.metric_gave_up:  # which has been logged already
+            logger.warning(
+                "A %s call gave up after %d attempts: %s.",
+                call.kind,
+                call.attempts,
+                error_type(error),
+            )
+        return True
+
     async def _back_off(self, call: Call, error: Exception) -> None:
-        self.limit.shrink(call.ticket)
-        asked = diagnose(error).retry_after
-        if asked is not None and asked > _LONGEST_RETRY_AFTER:
+        self.limit.decrease(call.sequence)
+        retry_after = diagnose(error).retry_after
+        if retry_after is not None and retry_after > _MAX_RETRY_AFTER_SECONDS:
             raise self.fatal(call.kind, error)
-        growth = min(3 ** (call.attempts - 1), _LONGEST_BACK_OFF)
-        own = FIRST_BACK_OFF * growth * random.SystemRandom().uniform(0.5, 1)
-        share = 0.1 if asked is not None and call.attempts < MAX_ATTEMPTS else 1
-        seconds = max(asked or 0, 0) + share * own
+        growth = min(3 ** (call.attempts - 1), _MAX_BACK_OFF)
+        back_off = FIRST_BACK_OFF * growth * random.SystemRandom().uniform(0.5, 1)
+        # The provider's own figure is trusted at first, and gets only a little jitter on top.
+        share = 0.1 if retry_after is not None and call.attempts < MAX_ATTEMPTS else 1
+        seconds = max(retry_after or 0, 0) + share * back_off
+        logger.debug(
+            "Retrying a %s call in %.2f s after %s.", call.kind, seconds, error_type(error)
+        )
         call.waited += seconds
         await self._sleep(call.kind, seconds)
 
     async def _sleep(self, kind: Kind, seconds: float) -> None:
-        self._budget.admit(kind)
+        self._budget.check_attempt(kind)
         await self._halt.sleep(
             seconds if kind == "test" else min(seconds, self._budget.seconds_left)
         )

@@ -9,9 +9,7 @@ from textopt_core.engine.calls.attempt import Attempt
 from textopt_core.engine.calls.call import Call
 from textopt_core.engine.calls.dispatcher import Dispatcher
 from textopt_core.engine.calls.remote import RemoteRollouts
-from textopt_core.engine.reporting.delivery import Reporting
 from textopt_core.engine.storage.journal import outcome_from, rollout_key
-from textopt_core.engine.storage.recording import TextStore
 from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.plan import Plan
 from textopt_core.protocols.demos import Demo, format_demos, parse_demos
@@ -22,7 +20,7 @@ from textopt_core.utils.json_values import Json, digest
 
 
 class Trial(NamedTuple):
-    """One candidate on one row. Another `repeat` is another sample."""
+    """One candidate on one row. Trials that differ only in `repeat` are separate samples."""
 
     candidate: Candidate
     row: Row
@@ -33,15 +31,10 @@ class Rollouts:
     """Turns trials into calls, and their results into outcomes."""
 
     def __init__(
-        self,
-        plan: Plan[Task],
-        dispatcher: Dispatcher,
-        reporting: Reporting,
-        texts: TextStore,
-        remote: RemoteRollouts | None,
+        self, plan: Plan[Task], dispatcher: Dispatcher, remote: RemoteRollouts | None
     ) -> None:
-        self.task, self.dispatcher, self.reporting = plan.task, dispatcher, reporting
-        self.remote, self._texts = remote, texts
+        self.task, self.dispatcher, self.remote = plan.task, dispatcher, remote
+        self.context = dispatcher.context
         self._demo_components = [name for name, each in plan.components.items() if each.demos]
         self._origins: dict[str, str] = {}
         self.last_error: Exception | None = None
@@ -56,19 +49,19 @@ class Rollouts:
 
     def stored(self, candidate: Candidate, rows: Iterable[Row]) -> list[Outcome]:
         """The outcomes that the journal already has."""
-        found = (
-            (row, self.dispatcher.journal.find(self.key(Trial(candidate, row)))) for row in rows
-        )
+        found = ((row, self.context.journal.find(self.key(Trial(candidate, row)))) for row in rows)
         return [outcome_from(row, call[0]) for row, call in found if call]
 
     def key(self, trial: Trial) -> str:
-        return rollout_key(self._texts.digest(trial.candidate.texts), trial.row, trial.repeat)
+        return rollout_key(
+            self.context.texts.digest(trial.candidate.texts), trial.row, trial.repeat
+        )
 
     def remember_origins(self, demos: Iterable[Demo]) -> None:
         self._origins.update({format_demos([d]): d.origin for d in demos if d.origin})
 
     def texts_for(self, candidate: Candidate, row: Row) -> Mapping[str, str]:
-        """The candidate's texts, less any demo that would give this row its own answer."""
+        """The candidate's texts without any demo that was made from this row."""
         texts = candidate.texts
         for name in self._demo_components:
             if texts[name]:
@@ -84,19 +77,19 @@ class Rollouts:
 
 
 class _RolloutCall(Attempt, Call):
-    """One rollout."""
+    """One trial as a call for the dispatcher."""
 
     def __init__(self, rollouts: Rollouts, trial: Trial, phase: str, iteration: int) -> None:
         self._rollouts, self._trial = rollouts, trial
         self.kind = "test" if trial.row.split == "test" else "rollout"
-        self.key, self.validates = rollouts.key(trial), phase == "validation"
+        self.key, self.may_use_reserve = rollouts.key(trial), phase == "validation"
         self.iteration, self.phase = iteration, phase
         self.inputs = trial.candidate.texts, trial.row.datum
         self.split, self.candidate_id = trial.row.split, trial.candidate.id
 
-    def blame(self, error: Exception) -> str:
+    def record_error(self, error: Exception) -> str:
         self._rollouts.last_error = error
-        return self._rollouts.dispatcher.redactor.error(error)
+        return self._rollouts.context.redactor.error(error)
 
     async def retry_metric(self, error: Exception) -> None:
         await self._rollouts.dispatcher.retrier.retry_metric(self, error)
@@ -108,11 +101,9 @@ class _RolloutCall(Attempt, Call):
             return await remote.roll_out(self, self.kind, texts, copied(row.datum))
         return await self.roll_out(task.adapter, texts, copied(row.datum), task.rollout_timeout)
 
-    def committed(self, body: Json) -> None:
-        if (reporting := self._rollouts.reporting).is_heard:
-            candidate, row, repeat = self._trial
-            spend = self._rollouts.dispatcher.budget.spend()
-            outcome = outcome_from(row, body)
-            reporting.send(
-                RolloutFinished(candidate, outcome, repeat, self.iteration, self.phase, spend)
-            )
+    def report(self, body: Json) -> None:
+        context, (candidate, row, repeat) = self._rollouts.context, self._trial
+        outcome, spend = outcome_from(row, body), context.budget.spend()
+        context.reporting.send(
+            RolloutFinished(candidate, outcome, repeat, self.iteration, self.phase, spend)
+        )

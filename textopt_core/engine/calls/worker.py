@@ -35,11 +35,11 @@ class Begin(NamedTuple):
     number: int
     texts: Mapping[str, str]
     datum: Any
-    place: tuple[int, str, Split, int]
+    position: tuple[int, str, Split, int]
 
 
 class Proceed(NamedTuple):
-    """Asks for the next report. After one of `metric_error`, it lets the metric be tried again."""
+    """Asks for the next update. After one of `metric_error`, it lets the metric be tried again."""
 
     number: int
 
@@ -58,20 +58,20 @@ class ErrorInfo(NamedTuple):
 
 @dataclass
 class WorkerUpdate:
-    """What a rollout has done since its last report. With a `body` or an `error`, it is over."""
+    """What a rollout has done since its last update. With a `body` or an `error`, it is over."""
 
     usage: list[ModelCall] = field(default_factory=list)
     body: str | None = None
     error: ErrorInfo | None = None
     metric_error: ErrorInfo | None = None
-    blamed: ErrorInfo | None = None
+    recorded_error: ErrorInfo | None = None
 
 
 class AdapterHost:
-    """The engine's `Host`."""
+    """Builds the adapter on a worker and runs its rollouts. It implements the `Host` protocol."""
 
     def __init__(self, task: Task) -> None:
-        self._seed, self._parts = task.seed_candidate, _identity(task.adapter)
+        self._seed, self._parts = task.seed_candidate, _fingerprint(task.adapter)
         self._timeout = task.rollout_timeout
         self._running: dict[int, tuple[_HostedAttempt, asyncio.Task[None]]] = {}
 
@@ -86,7 +86,7 @@ class AdapterHost:
         except Exception as error:
             return Redactor(()).error(error)
         self._adapter, self._redactor = adapter, Redactor(adapter.models or (), self._seed)
-        parts = _identity(adapter)
+        parts = _fingerprint(adapter)
         if changed := [name for name, part in self._parts.items() if parts[name] != part]:
             return f"it is not like the run's own. What differs: {', '.join(changed)}."
         return None
@@ -98,10 +98,10 @@ class AdapterHost:
         attempt, task = self._running[message.number]
         if isinstance(message, Abandon):
             task.cancel()
-        report = await attempt.next_report(may_retry=isinstance(message, Proceed))
-        if report.body or report.error or isinstance(message, Abandon):
+        update = await attempt.next_update(may_retry=isinstance(message, Proceed))
+        if update.body or update.error or isinstance(message, Abandon):
             del self._running[message.number]
-        return report
+        return update
 
     async def aclose(self) -> None:
         await self._pools.aclose()
@@ -115,12 +115,12 @@ class AdapterHost:
 
 class _HostedAttempt(Attempt):
     def __init__(self, job: Begin, redactor: Redactor) -> None:
-        self.iteration, self.phase, self.split, self.candidate_id = job.place
+        self.iteration, self.phase, self.split, self.candidate_id = job.position
         self._job, self._redactor = job, redactor
         self._meter: list[ModelCall] = []
         self._reported = 0
-        self._report = WorkerUpdate()
-        self._has_news, self._may_retry = asyncio.Event(), asyncio.Event()
+        self._update = WorkerUpdate()
+        self._has_update, self._may_retry = asyncio.Event(), asyncio.Event()
         self._asked_to_retry = False
 
     async def run(self, adapter: Adapter, timeout: float | None) -> None:
@@ -133,32 +133,32 @@ class _HostedAttempt(Attempt):
                     raise
                 body = self.failure(error)
             is_given = partial(occurs_in, values=(self._job.texts, self._job.datum))
-            self._report.body = self._redactor.clean(json.dumps(body), keep=is_given)
-        except BaseException as error:  # even SystemExit is the driver's to act on
-            self._report.error = self._error_info(error)
-        self._has_news.set()
+            self._update.body = self._redactor.clean(json.dumps(body), keep=is_given)
+        except BaseException as error:  # the driver decides what to do, even about SystemExit
+            self._update.error = self._error_info(error)
+        self._has_update.set()
 
-    async def next_report(self, may_retry: bool) -> WorkerUpdate:
+    async def next_update(self, may_retry: bool) -> WorkerUpdate:
         if may_retry and self._asked_to_retry:
             self._may_retry.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(REPORT_SECONDS):
-                await self._has_news.wait()
-        self._has_news.clear()
-        report, self._report = self._report, WorkerUpdate()
-        report.usage = self._meter[self._reported :]
-        self._reported += len(report.usage)
-        self._asked_to_retry = report.metric_error is not None
-        return report
+                await self._has_update.wait()
+        self._has_update.clear()
+        update, self._update = self._update, WorkerUpdate()
+        update.usage = self._meter[self._reported :]
+        self._reported += len(update.usage)
+        self._asked_to_retry = update.metric_error is not None
+        return update
 
-    def blame(self, error: Exception) -> str:
-        self._report.blamed = self._error_info(error)
-        return self._report.blamed.text
+    def record_error(self, error: Exception) -> str:
+        self._update.recorded_error = self._error_info(error)
+        return self._update.recorded_error.text
 
     async def retry_metric(self, error: Exception) -> None:
-        self._report.metric_error = self._error_info(error)
+        self._update.metric_error = self._error_info(error)
         self._may_retry.clear()
-        self._has_news.set()
+        self._has_update.set()
         await self._may_retry.wait()
 
     def _error_info(self, error: BaseException) -> ErrorInfo:
@@ -171,10 +171,9 @@ class _HostedAttempt(Attempt):
         return ErrorInfo(_diagnosis(error), text, "\n".join(frames))
 
 
-def _identity(adapter: Adapter) -> dict[str, str]:
-    """The adapter's share of a run's fingerprint."""
-    bare = Task(seed_candidate={"": ""}, adapter=adapter)
-    return system_fingerprint(bare)
+def _fingerprint(adapter: Adapter) -> dict[str, str]:
+    """The adapter's part of a run's fingerprint."""
+    return system_fingerprint(Task(seed_candidate={"": ""}, adapter=adapter))
 
 
 def _diagnosis(error: BaseException) -> Diagnosis:

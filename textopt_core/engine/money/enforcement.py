@@ -6,23 +6,26 @@ from collections import Counter
 
 from textopt_core.engine.money.pricing import Pricing
 from textopt_core.engine.money.reservations import CALLS_TO_SEEM_FREE
-from textopt_core.engine.money.sdk_use import uses_an_sdk
 from textopt_core.engine.storage.charges import Kind, Totals
 from textopt_core.engine.task.options import Task
+from textopt_core.engine.task.system_identity import packages_used_by
 from textopt_core.errors import RunError, SetupError
 from textopt_core.utils.json_values import Json
 from textopt_core.utils.options import option
 
 # A system need not call its model on every row.
-_MOST_ROLLOUTS_UNCHARGED = 32
+_MAX_UNCHARGED_ROLLOUTS = 32
+# A run observes the requests of these libraries, so code that uses one need not declare its models.
+_SDKS = frozenset({"openai", "anthropic", "litellm"})
 
 
 def check_dollars_can_be_counted(task: Task) -> None:
     """Refuse a dollar cap unless the price of every model that may be called is known."""
     if task.max_cost_usd is None:
         return
-    spenders = task.spenders()
-    if unknown := [s.description for s in spenders if s.models is None and not uses_an_sdk(s.code)]:
+    callers = task.model_callers()
+    undeclared = (each for each in callers if each.models is None)
+    if unknown := [c.description for c in undeclared if _SDKS.isdisjoint(packages_used_by(c.code))]:
         raise SetupError(
             _unenforceable(f"the price of {' and '.join(unknown)} is unknown")
             + 'Mark each function that calls a model with @textopt.calls_model("name"), call '
@@ -31,7 +34,7 @@ def check_dollars_can_be_counted(task: Task) -> None:
             f"{option('max_metric_calls')} instead."
         )
     pricing = Pricing(task.prices)
-    for model in (model for each in spenders for model in each.models or ()):
+    for model in (model for each in callers for model in each.models or ()):
         if not pricing.knows(model):
             raise SetupError(_no_price(model.name))
 
@@ -41,7 +44,7 @@ class UsageCheck:
 
     def __init__(self, task: Task, pricing: Pricing) -> None:
         self._is_capped, self._pricing = bool(task.max_cost_usd), pricing
-        self._spenders = task.spenders()
+        self._callers = task.model_callers()
         self._uncharged: Counter[Kind] = Counter()
 
     def check(self, kind: Kind, body: Json, totals: Totals) -> None:
@@ -56,11 +59,11 @@ class UsageCheck:
             return
         self._uncharged[kind] += 1
         if kind == "reflection":
-            models, most = self._spenders[-1].models, 1
+            models, limit = self._callers[-1].models, 1
         else:
-            models = self._spenders[0].models
-            most = _MOST_ROLLOUTS_UNCHARGED if models else CALLS_TO_SEEM_FREE
-        if models != () and self._uncharged[kind] >= most:
+            models = self._callers[0].models
+            limit = _MAX_UNCHARGED_ROLLOUTS if models else CALLS_TO_SEEM_FREE
+        if models != () and self._uncharged[kind] >= limit:
             raise RunError(_no_usage(models[0].name if models else "an undeclared model"))
 
 
@@ -71,7 +74,7 @@ def _unenforceable(cause: str) -> str:
 def _no_price(model: str) -> str:
     example = option("prices", f"{{{model!r}: textopt.Price(input=..., output=...)}}")
     cause = f"the price of {model!r} is unknown"
-    return _unenforceable(cause) + f"Give it in dollars a million tokens: {example}."
+    return _unenforceable(cause) + f"Give it in dollars per million tokens: {example}."
 
 
 def _no_usage(model: str) -> str:
@@ -79,3 +82,11 @@ def _no_usage(model: str) -> str:
         "Turn usage on in its client; in your own function, call textopt.record_usage(...) with "
         "its tokens."
     )
+
+
+def unpriced_warning(task: Task, totals: Totals) -> str | None:
+    """A warning if a cap on dollars cannot count some calls of an earlier invocation."""
+    unpriced = sum(charge.unpriced for charge in totals.charges.values())
+    if not (task.max_cost_usd and unpriced):
+        return None
+    return f"{option('max_cost_usd')} leaves out {unpriced} earlier model call(s) of unknown price."

@@ -1,4 +1,4 @@
-"""What model calls cost."""
+"""Collects the model calls of an attempt, and prices them."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ CHARACTERS_A_TOKEN = 4
 class Meter(list[ModelCall]):
     """The model calls of one attempt.
 
-    A thread that timed out, or the sibling of a step that raised, can add one after the attempt is
-    over. The meter then joins `late`, to be read again.
+    A thread that timed out, or a step that ran beside one that raised, can add a call after the
+    attempt has ended. The meter then adds itself to `late`, so that it is read again.
 
     Attributes:
-        record: The attempt's place in the journal.
+        record: The id of the attempt's record in the journal.
         charged: What its calls cost when it was last read.
     """
 
@@ -37,13 +37,15 @@ class Meter(list[ModelCall]):
             self._late.append(self)
 
     def read(self, pricing: Pricing) -> Charge:
-        """What has been added to the charge since the last reading."""
+        """The charge that has been added since this was last called."""
         before = self.charged = self.charged or FREE
-        self.charged = pricing.charge(_each_once(self[:]))
+        if not self:
+            return FREE
+        self.charged = pricing.charge(_deduplicated(self[:]))
         return self.charged if before is FREE else Charge(*map(int.__sub__, self.charged, before))
 
 
-def _each_once(calls: Sequence[ModelCall]) -> Iterator[ModelCall]:
+def _deduplicated(calls: Sequence[ModelCall]) -> Iterator[ModelCall]:
     """Merge each recorded call with an observed one that has its tokens, its model or no usage."""
     observed = [call for call in calls if call.observed]
     for call in calls:
@@ -64,7 +66,7 @@ def _each_once(calls: Sequence[ModelCall]) -> Iterator[ModelCall]:
 
 
 class Pricing:
-    """The user's prices, then the cost that a call reports, then the public price list."""
+    """Prices a call by the user's prices, or else the cost that it reports, or the public list."""
 
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self._prices = prices
@@ -74,8 +76,8 @@ class Pricing:
         probe = ModelCall(model.name, model.provider, 1, 1, 0, None)
         return model.reports_cost or self._dollars(probe) is not None
 
-    def input_token(self, models: Iterable[Model] | None) -> float:
-        """The dollars for one input token of the dearest of these models; 0 if none is known."""
+    def input_token_price(self, models: Iterable[Model] | None) -> float:
+        """The dollars for one input token of the costliest of these models; 0 if none is known."""
         probes = (ModelCall(m.name, m.provider, 1_000, 0, 0, None) for m in models or ())
         return max((self._dollars(probe) or 0 for probe in probes), default=0) / 1_000
 
@@ -104,7 +106,7 @@ class Pricing:
 
 @lru_cache(maxsize=10_000)
 def _listed_dollars(call: ModelCall, minute: float) -> float | None:
-    """Remembered for a minute only, since some prices change with the time of day."""
+    """Cached for a minute only, since some prices change with the time of day."""
     import genai_prices
 
     counts = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,7 +20,7 @@ _FIRST_MARGIN = 1_000
 
 
 class Payable(Protocol):
-    """What a reservation needs to know of a call. `size` is about the characters that it sends."""
+    """What a reservation needs to know of a call. `size` is roughly its number of characters."""
 
     kind: Kind
 
@@ -55,24 +55,26 @@ class Reservations:
     is alone is refused only if the average cost is more than what is left.
     """
 
-    def __init__(self, budget: BudgetTracker, journal: Journal, is_capped: bool) -> None:
-        self._budget, self._journal, self._is_capped = budget, journal, is_capped
+    def __init__(self, budget: BudgetTracker, journal: Journal) -> None:
+        self._budget, self._journal = budget, journal
         rollouts = _Costs(_FIRST_MARGIN)
         self._costs = {"rollout": rollouts, "test": rollouts, "reflection": _Costs()}
         self._held: list[float] = []
         self._queue, self._released = asyncio.Lock(), asyncio.Event()
 
+    def hold(self, call: Payable) -> AbstractAsyncContextManager[None]:
+        """Reserves dollars for the call while the block runs."""
+        return self._hold(call) if self._budget.caps_dollars else nullcontext()
+
     @asynccontextmanager
-    async def hold(self, call: Payable) -> AsyncIterator[None]:
-        if not self._is_capped:
-            yield
-            return
+    async def _hold(self, call: Payable) -> AsyncIterator[None]:
         costs = self._costs[call.kind]
-        async with self._queue:  # calls start in the order asked
+        async with self._queue:  # calls start in the order requested
             while self._held and not self._fits(call, costs):
                 self._released.clear()
                 await self._released.wait()
-        if not self._held and self._average(call) > self._budget.dollars_left(call.kind) + 1 / PICO:
+        average = self._journal.totals.mean_dollars(call.kind)
+        if not self._held and average > self._budget.dollars_left(call.kind) + 1 / PICO:
             raise SearchStopped("max_cost_usd")
         self._held.append(dollars := costs.upper_estimate(call))
         costs.in_flight += 1
@@ -83,9 +85,9 @@ class Reservations:
             costs.in_flight -= 1
             self._released.set()
 
-    def note_cost(self, call: Payable, charge: Charge, *, has_failed: bool) -> None:
+    def record_cost(self, call: Payable, charge: Charge, *, has_failed: bool) -> None:
         costs = self._costs[call.kind]
-        if self._is_capped and charge.picodollars:
+        if self._budget.caps_dollars and charge.picodollars:
             costs.paid_calls += 1
             costs.highest = max(costs.highest, charge.picodollars / PICO)
             costs.largest_size = max(costs.largest_size, call.size)
@@ -97,7 +99,3 @@ class Reservations:
             return False
         needed = sum(self._held) + costs.upper_estimate(call)
         return needed <= self._budget.dollars_left(call.kind)
-
-    def _average(self, call: Payable) -> float:
-        totals = self._journal.totals
-        return totals.charges[call.kind].picodollars / PICO / max(1, totals.calls[call.kind])

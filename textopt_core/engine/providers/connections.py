@@ -1,16 +1,17 @@
 """Gives a run connections of its own in every async HTTP client that its calls use.
 
-An async connection belongs to the event loop that opened it. Were they shared, the user's client
-would fail in a run after an earlier loop, and in any loop after the run.
+An async connection belongs to the event loop that opened it. If connections were shared, a
+client that the user has used on another loop would fail in the run, and again after it.
 """
 
 from __future__ import annotations
 
 import asyncio
-import copy
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
+
+from textopt_core.engine.providers.private_apis import empty_pool_like
 
 CONNECTION_POOLS: ContextVar[ConnectionPools | None] = ContextVar("textopt_pools", default=None)
 
@@ -33,9 +34,8 @@ def request_on_a_copy(request: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     if not pools or pools.loop is not asyncio.get_running_loop() or hasattr(pool, "textopt_copy"):
         return request(*args, **kwargs)
     if pool not in pools.copies:
-        own = pools.copies[pool] = copy.copy(pool)
-        # httpcore has no public way to make an empty pool with another's settings.
-        own._connections, own._requests, own.textopt_copy = [], [], True
+        pools.copies[pool] = empty_pool_like(pool)
+        pools.copies[pool].textopt_copy = True
     return pools.copies[pool].handle_async_request(*args, **kwargs)
 
 

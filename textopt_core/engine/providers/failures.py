@@ -1,4 +1,4 @@
-"""Tells whose fault an exception is, without importing any provider's SDK."""
+"""Classifies an exception as a failed row, a transient error or a fatal one. It imports no SDK."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ _WAIT_IN_TEXT = re.compile(
     re.IGNORECASE,
 )
 _WAIT_HEADERS = {"retry-after-ms": "ms", "x-amz-retry-after": "ms", "retry-after": "s"}
-# A provider that asks for a long wait ends the run, which a tool must not do.
-_LONGEST_WAIT_FOR_A_TOOL = 15
+# A long Retry-After from a model ends the run. A tool's is shortened, so that it cannot.
+_MAX_TOOL_RETRY_AFTER = 15
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _MODEL_LIBRARIES = re.compile(
     r"openai|anthropic|litellm|dspy|google\.genai|ollama|openrouter|textopt_"
@@ -59,10 +59,10 @@ class Diagnosis(NamedTuple):
     """What the engine needs to know of an error in a rollout or a reflection.
 
     Attributes:
-        is_refusal: A server turned the request down, which may be due to the row or to the account.
-        is_denial: The refusal may be a model's, and is then fatal unless other rows get through.
-        is_local: The error may pass, but arose in the system's own code or in one of its tools.
-        is_about_data: It is of a kind that parsing or reading a value raises.
+        is_refusal: A server answered with a 4xx status, because of the row or of the account.
+        is_denial: A model's server may have denied access. That is fatal if no row succeeds.
+        is_local: The error is transient, but arose in the system's own code or in one of its tools.
+        is_about_data: It is of a type that parsing raises, such as `ValueError` or `KeyError`.
         is_rate_limit: The provider asked for fewer requests.
         retry_after: The seconds that it asked us to wait.
     """
@@ -77,23 +77,23 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(error: BaseException) -> Diagnosis:
-    """`classify`, corrected for where the error arose."""
+    """Classify an error, and allow for whether a model, a tool or the system itself raised it."""
     if isinstance(known := getattr(error, "diagnosis", None), Diagnosis):  # made on a worker
         return known
     fault, links = classify(error), list(_chain(error))
     status = next(filter(None, map(_status, links)), None)
     urls = list(filter(None, map(_url, links)))
-    is_models = any(_MODEL_LIBRARIES.match(type(link).__module__) for link in links) or any(
+    from_model = any(_MODEL_LIBRARIES.match(type(link).__module__) for link in links) or any(
         map(MODEL_PATH.search, urls)
     )
     if fault is Fault.TRANSIENT:
-        is_tools, wait = bool(urls and status) and not is_models, retry_after(error)
-        is_local = (type(error) is TimeoutError and not is_models) or (is_tools and status != 429)
+        from_tool, wait = bool(urls and status) and not from_model, retry_after(error)
+        is_local = (type(error) is TimeoutError and not from_model) or (from_tool and status != 429)
         return Diagnosis(
             fault,
             is_local=is_local,
             is_rate_limit=status == 429 or "RateLimit" in type(error).__name__,
-            retry_after=min(wait, _LONGEST_WAIT_FOR_A_TOOL) if wait and is_tools else wait,
+            retry_after=min(wait, _MAX_TOOL_RETRY_AFTER) if wait and from_tool else wait,
         )
     if fault is Fault.SYSTEM:
         is_about_data = any(_DATA_TYPE.search(kind.__name__) for kind in type(error).__mro__)
@@ -102,9 +102,15 @@ def diagnose(error: BaseException) -> Diagnosis:
     text = " ".join(map(_text, links)).lower()
     is_unexplained = status == 403 or (status == 404 and "model" not in text)
     is_ambiguous = is_unexplained and not _FATAL_TEXT.search(text)
-    if (is_models and not is_ambiguous) or any(isinstance(x, SetupError) for x in links):
+    if (from_model and not is_ambiguous) or any(isinstance(x, SetupError) for x in links):
         return Diagnosis(fault)
-    return Diagnosis(Fault.SYSTEM, is_refusal=True, is_denial=is_models or not urls)
+    return Diagnosis(Fault.SYSTEM, is_refusal=True, is_denial=from_model or not urls)
+
+
+def error_type(error: BaseException) -> str:
+    """The class and the HTTP status, for the log. The message could quote a row or a key."""
+    status = next(filter(None, map(_status, _chain(error))), None)
+    return type(error).__name__ + (f" (HTTP {status})" if status else "")
 
 
 def is_filtered(error: BaseException) -> bool:

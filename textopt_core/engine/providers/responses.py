@@ -1,4 +1,4 @@
-"""Reads a provider's HTTP reply: what it cost, how it ended, and any error inside a 200.
+"""Reads a provider's HTTP reply: its usage, how it ended, and any error sent with status 200.
 
 It knows the APIs of OpenAI, Anthropic, Gemini, Bedrock and Ollama, and those that copy them.
 """
@@ -20,7 +20,7 @@ MODEL_PATH = re.compile(
     r"|/models/(?P<google>[^/]+):(?i:(stream|batch)?(generateContent|embedContents?|rawPredict))$"
     r"|/model/(?P<aws>.+)/(converse|invoke)(-stream|-with-response-stream)?$"
 )
-_BYTES_A_TOKEN = 4
+_BYTES_PER_TOKEN = 4
 _AZURE_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")
 # The statuses that the providers document for the errors that they name.
 _STATUSES = {
@@ -77,8 +77,8 @@ class ModelReply:
             first = choices[0] if choices and isinstance(choices, list) else None
             for part in (event, first, *map(event.get, ("message", "response", "delta"))):
                 if isinstance(part, dict):
-                    self._fields |= _given(part)
-                    self._usage |= _given(part.get("usage") or part.get("usageMetadata"))
+                    self._fields |= _non_null(part)
+                    self._usage |= _non_null(part.get("usage") or part.get("usageMetadata"))
 
     def error(self) -> dict[str, Any] | None:
         """The failure that the reply reports, though its status is that of a success."""
@@ -99,7 +99,7 @@ class ModelReply:
         if not units and (self.error() or not fields):
             return None
         if not units and "embed" in self._url.lower():  # Gemini reports no usage for these
-            units = {"input_tokens": bytes_sent // _BYTES_A_TOKEN}
+            units = {"input_tokens": bytes_sent // _BYTES_PER_TOKEN}
         cost = self._usage.get("cost")
         tier = {name: (fields | self._usage).get(name) for name in ("service_tier", "speed")}
         answered_by = fields.get("model") or fields.get("modelVersion")
@@ -152,5 +152,5 @@ def _events(body: bytes) -> Iterator[dict[str, Any]]:
     return (each for each in (found if isinstance(found, list) else [found]) if type(each) is dict)
 
 
-def _given(fields: Any) -> dict[str, Any]:
+def _non_null(fields: Any) -> dict[str, Any]:
     return {k: v for k, v in fields.items() if v is not None} if isinstance(fields, dict) else {}

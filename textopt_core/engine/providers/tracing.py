@@ -9,6 +9,8 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from textopt_core.engine.providers.private_apis import langsmith_process_settings
+
 _SWITCHES = [f"{a}_{b}" for a in ("LANGSMITH", "LANGCHAIN") for b in ("TRACING", "TRACING_V2")]
 
 
@@ -16,7 +18,7 @@ def untraced() -> AbstractContextManager[Any]:
     """Turns LangSmith's tracing off, unless the run was started within a `tracing_context`."""
     if "langsmith" not in sys.modules:
         # The user's function may yet import it, and would then be traced.
-        is_on = any(os.environ.get(name) == "true" for name in _SWITCHES)
+        is_on = "true" in map(os.environ.get, _SWITCHES)
         if not is_on or not importlib.util.find_spec("langsmith"):
             return nullcontext()
     helpers = importlib.import_module("langsmith.run_helpers")
@@ -29,16 +31,13 @@ def untraced() -> AbstractContextManager[Any]:
 
 
 def _is_asked_for(context: dict[str, Any]) -> bool:
-    """Whether the context turns tracing on or names a project, other than for the whole process.
-
-    `langsmith.configure` sets the context too. Only the SDK's private globals tell the two apart.
-    """
+    """Whether the context turns tracing on or names a project, other than for the whole process."""
     langchain = sys.modules.get("langchain_core.tracers.context")
     if langchain and langchain.tracing_v2_callback_var.get():  # its `tracing_v2_enabled`
         return True
-    process = sys.modules.get("langsmith._internal._context")
-    if context["enabled"] and not getattr(process, "_GLOBAL_TRACING_ENABLED", None):
+    process_enabled, process_project = langsmith_process_settings()
+    if context["enabled"] and not process_enabled:
         return True
     # Within a traced function, the context names the application's own project.
     project = None if context["parent"] else context["project_name"]
-    return project not in (None, getattr(process, "_GLOBAL_PROJECT_NAME", None))
+    return project not in (None, process_project)

@@ -6,7 +6,6 @@ whichever framework makes it. Outside a run, the wrappers do nothing.
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,8 +15,8 @@ from typing import Any
 
 from textopt_core.engine.providers.connections import close_the_copy_too, request_on_a_copy
 from textopt_core.engine.providers.failures import Fault, diagnose
+from textopt_core.engine.providers.private_apis import RETRY_WRAPPERS
 from textopt_core.engine.providers.responses import (
-    MODEL_PATH,
     ModelReply,
     requested_model,
     status_of,
@@ -25,7 +24,7 @@ from textopt_core.engine.providers.responses import (
 from textopt_core.errors import TextoptError
 from textopt_core.protocols.usage import METER, ModelCall
 
-# The failed request of the system or the metric in progress, unless a model has answered since.
+# The last failed model request of the current block, with the number of model calls before it.
 _OUTAGE: ContextVar[list[tuple[int, Exception]] | None] = ContextVar("textopt_outage", default=None)
 _BEDROCK_HEADERS = {
     "inputTokens": "x-amzn-bedrock-input-token-count",
@@ -43,20 +42,22 @@ class ModelRequestError(TextoptError):
         self.response = response
 
 
-@contextmanager
-def outages_raised() -> Iterator[None]:
-    """If the block caught a provider's outage and got no answer later, raise it at the end."""
-    outer = _OUTAGE.set([])
-    try:
-        yield
-        raise_outage()
-    except Exception as error:
-        # An error of the user's own that replaces the provider's must not fail the row.
-        if diagnose(error).fault is Fault.SYSTEM:
-            raise_outage()
-        raise
-    finally:
-        _OUTAGE.reset(outer)
+class RaiseOutages:
+    """At the end of the block, raises any provider's outage that the code inside it caught.
+
+    An outage is ignored if a model answered after it.
+    """
+
+    def __enter__(self) -> None:
+        self._outer = _OUTAGE.set([])
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            # The user's code may raise an error of its own in place of the provider's.
+            if not kind or (isinstance(error, Exception) and diagnose(error).fault is Fault.SYSTEM):
+                raise_outage()
+        finally:
+            _OUTAGE.reset(self._outer)
 
 
 def raise_outage() -> None:
@@ -67,11 +68,11 @@ def raise_outage() -> None:
 
 @cache
 def observe_http_clients() -> None:
-    """Wrap each client now, or when it is imported."""
+    """Wrap each client now, or else when it is imported."""
     import wrapt
 
     def wrap(name: str, wrapper: Callable[..., Any], module: Any) -> None:
-        with suppress(AttributeError):  # a release without it must still import
+        with suppress(AttributeError):  # a release that lacks the name must still import
             wrapt.wrap_function_wrapper(module, name, wrapper)
 
     for module, name, wrapper in (
@@ -86,49 +87,47 @@ def observe_http_clients() -> None:
         ("requests", "Session.send", _requests_send),
         ("aiohttp", "ClientResponse.read", _aiohttp_read),
         ("botocore.httpsession", "URLLib3Session.send", _botocore_send),
-        ("botocore.endpoint", "Endpoint._needs_retry", _botocore_needs_retry),
-        ("openai._models", "FinalRequestOptions.get_max_retries", _sdk_max_retries),
-        ("anthropic._models", "FinalRequestOptions.get_max_retries", _sdk_max_retries),
-        ("autoevals.oai", "prepare_openai", _autoevals_client),
-        ("concurrent.futures.thread", "ThreadPoolExecutor.submit", submit_with_meter),
-        ("textopt_core.utils.calling", "DaemonThreads.submit", submit_with_meter),
-        ("threading", "Thread.start", start_with_meter),
+        ("concurrent.futures.thread", "ThreadPoolExecutor.submit", _submit_with_meter),
+        ("textopt_core.utils.calling", "DaemonThreads.submit", _submit_with_meter),
+        ("threading", "Thread.start", _start_with_meter),
+        *RETRY_WRAPPERS,
     ):
         wrapt.register_post_import_hook(partial(wrap, name, wrapper), module)
 
 
 def _httpx_send(send: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    if not (model := _model_of(request := _first(args, kwargs))):
+    if not (model := _model_of(request := _request_in(args, kwargs))):
         return send(*args, **kwargs)
-    with _failure_noted():
+    with _recording_failure():
         response = send(*args, **kwargs | {"stream": False})
-    return _checked(model, request, response)
+    return _charge_and_check(model, request, response)
 
 
 async def _httpx_send_async(send: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    if not (model := _model_of(request := _first(args, kwargs))):
+    if not (model := _model_of(request := _request_in(args, kwargs))):
         return await send(*args, **kwargs)
-    with _failure_noted():
+    with _recording_failure():
         response = await send(*args, **kwargs | {"stream": False})
-    return _checked(model, request, response)
+    return _charge_and_check(model, request, response)
 
 
-def _checked(model: str, request: Any, response: Any) -> Any:
-    """Charge a reply. An error inside a 200 gets the status on which the SDK raises its own error.
+def _charge_and_check(model: str, request: Any, response: Any) -> Any:
+    """Charge a reply. One that reports an error with status 200 is given that error's status.
 
-    A stream has been read whole by now, since its usage and its errors come last.
+    The SDK then raises its usual exception. A stream has been read to its end by now, because its
+    usage and its errors come last.
     """
     if response.is_success and (error := _charge(model, request, response.content).error()):
         response = type(response)(status_of(error) or 502, json={"error": error}, request=request)
     if response.is_error:
         response.headers["x-should-retry"] = "false"  # SDKs made by Stainless obey this
-        _note_failure(ModelRequestError(response))
+        _record_failure(ModelRequestError(response))
     return response
 
 
 def _requests_send(send: Any, session: Any, args: Any, kwargs: Any) -> Any:
     response = send(*args, **kwargs)
-    if response.ok and (model := _model_of(request := _first(args, kwargs))):
+    if response.ok and (model := _model_of(request := _request_in(args, kwargs))):
         _charge(model, request, response.content)
     return response
 
@@ -145,7 +144,7 @@ async def _aiohttp_read(read: Any, response: Any, args: Any, kwargs: Any) -> Any
 
 def _botocore_send(send: Any, session: Any, args: Any, kwargs: Any) -> Any:
     response = send(*args, **kwargs)
-    if response.status_code == 200 and (model := _model_of(request := _first(args, kwargs))):
+    if response.status_code == 200 and (model := _model_of(request := _request_in(args, kwargs))):
         if request.stream_output:  # the body is the caller's to read
             given = response.headers
             usage = {k: int(given[name]) for k, name in _BEDROCK_HEADERS.items() if name in given}
@@ -155,31 +154,7 @@ def _botocore_send(send: Any, session: Any, args: Any, kwargs: Any) -> Any:
     return response
 
 
-def _botocore_needs_retry(decide: Any, endpoint: Any, args: Any, kwargs: Any) -> Any:
-    """botocore has no public way to turn off the retries of a client that exists."""
-    urls = (each["url"] for each in args if isinstance(each, dict) and "url" in each)
-    if METER.get() is not None and any(map(MODEL_PATH.search, urls)):
-        return False
-    return decide(*args, **kwargs)
-
-
-def _sdk_max_retries(decide: Any, options: Any, args: Any, kwargs: Any) -> Any:
-    """A dropped connection has no response that could carry `x-should-retry`."""
-    if METER.get() is not None and MODEL_PATH.search(_url(options)):
-        return 0
-    return decide(*args, **kwargs)
-
-
-def _autoevals_client(prepare: Any, module: Any, args: Any, kwargs: Any) -> Any:
-    """autoevals tries a hundred times on the errors that its client names, so it names none."""
-    client = prepare(*args, **kwargs)
-    if METER.get() is not None:
-        client = copy.copy(client)
-        client.RateLimitError = ()
-    return client
-
-
-def _first(args: Any, kwargs: Any) -> Any:
+def _request_in(args: Any, kwargs: Any) -> Any:
     return args[0] if args else kwargs["request"]
 
 
@@ -205,27 +180,27 @@ def _charge(model: str, request: Any, body: bytes) -> ModelReply:
 
 
 @contextmanager
-def _failure_noted() -> Iterator[None]:
+def _recording_failure() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        _note_failure(error)
+        _record_failure(error)
         raise
 
 
-def _note_failure(error: Exception) -> None:
+def _record_failure(error: Exception) -> None:
     if (outage := _OUTAGE.get()) is not None and diagnose(error).fault is not Fault.SYSTEM:
         outage[:] = [(len(METER.get() or ()), error)]
 
 
-def submit_with_meter(submit: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+def _submit_with_meter(submit: Any, pool: Any, args: Any, kwargs: Any) -> Any:
     """Wraps a thread pool's `submit`. The job gets the meter, and a new worker does not."""
     if (meter := METER.get()) is None or not args:
         return submit(*args, **kwargs)
     return _with_meter(None, submit, partial(_with_meter, meter, args[0]), *args[1:], **kwargs)
 
 
-def start_with_meter(start: Any, thread: Any, args: Any, kwargs: Any) -> Any:
+def _start_with_meter(start: Any, thread: Any, args: Any, kwargs: Any) -> Any:
     """Wraps `Thread.start`."""
     if (meter := METER.get()) is not None:
         thread.run = partial(_with_meter, meter, thread.run)

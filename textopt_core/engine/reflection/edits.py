@@ -1,4 +1,4 @@
-"""Reads a reflection's reply as edits to the current text, so that it cannot lose text unseen."""
+"""Reads a reflection's reply as edits to the current text, so that no text is lost by accident."""
 
 from __future__ import annotations
 
@@ -44,19 +44,19 @@ class Rewrite:
         old_words, new_words = list(map(wording, old)), list(map(wording, new))
         missing = Counter(old_words) - Counter(new_words)
         protected = missing.keys() & map(wording, passages(seed))
-        marks = set(filter(_ELISION.fullmatch, set(new_words).difference(old_words)))
+        elisions = set(filter(_ELISION.fullmatch, set(new_words).difference(old_words)))
         is_short = 2 * len(reply.strip()) < len(current.strip()) and missing.total() > 1
-        self.is_partial = is_short and bool(protected or marks)
-        if not protected and not (missing and marks):
+        self.is_partial = is_short and bool(protected or elisions)
+        if not protected and not (missing and elisions):
             return
         # Old text with other line breaks, or a mark of an omission, is no addition.
         known = f" {' '.join(old_words)} "
         rewrapped = {words for words in new_words if " " in words and f" {words} " in known}
-        not_new = marks | rewrapped.difference(old_words)
+        not_new = elisions | rewrapped.difference(old_words)
         blocks = []
         matcher = SequenceMatcher(None, old_words, new_words, autojunk=False)
         for tag, a, b, c, d in matcher.get_opcodes():
-            is_omitted = self.is_partial or (b - a > 1 and not marks.isdisjoint(new_words[c:d]))
+            is_omitted = self.is_partial or (b - a > 1 and not elisions.isdisjoint(new_words[c:d]))
             gone = []
             for passage, words in zip(old[a:b], old_words[a:b], strict=True):
                 if tag != "equal" and missing[words]:
@@ -81,16 +81,19 @@ class Rewrite:
     def _with_changes(
         self, blocks: list[tuple[list[str], list[str]]], protected: set[str], old: set[str]
     ) -> list[str | Change]:
-        """Each block's missing passages, then those of its new ones that reword none of them."""
+        """Pair each missing passage of the seed with the new one that rewords it, if any.
+
+        The matching is greedy, by the Dice coefficient of character trigrams.
+        """
         lost = [
             (n, p) for n, (gone, _) in enumerate(blocks) for p in gone if wording(p) in protected
         ]
-        fresh = [
+        candidates = [
             (n, p) for n, (_, added) in enumerate(blocks) for p in added if wording(p) not in old
         ]
         trigrams = [_trigrams(passage) for _, passage in lost]
         pairs = []
-        for place, new in fresh:
+        for place, new in candidates:
             own, tags = _trigrams(new), placeholders(new)
             scores = [
                 1.0 if tags and tags == placeholders(passage) else _dice(own, other)
@@ -98,8 +101,10 @@ class Rewrite:
             ]
             # A passage that resembles several is one more of their kind, as in a list of rules.
             is_unique = sum(score >= _SIMILAR_ELSEWHERE for score in scores) == 1
-            for (home, passage), score in zip(lost, scores, strict=True):
-                is_in_place = home == place and not self.is_partial and score >= _SIMILAR_IN_PLACE
+            for (old_place, passage), score in zip(lost, scores, strict=True):
+                is_in_place = (
+                    old_place == place and not self.is_partial and score >= _SIMILAR_IN_PLACE
+                )
                 if is_in_place or (is_unique and score >= _SIMILAR_ELSEWHERE):
                     pairs.append((score, passage, new))
         reworded: dict[str, str] = {}
@@ -115,6 +120,17 @@ class Rewrite:
             )
             parts += (passage for passage in added if passage not in taken)
         return parts
+
+
+def appended(current: str, reply: str) -> str:
+    """Add the new lines of `reply`. Asked for an addition, models often repeat the whole text."""
+    kept = current.rstrip()
+    known = {line.strip() for line in kept.split("\n") if any(map(str.isalnum, line))}
+    lines = reply.strip().removeprefix(kept.lstrip()).split("\n")
+    new = "\n".join(line for line in lines if line.strip() not in known).strip()
+    if not any(map(str.isalnum, new)):
+        return current
+    return f"{kept}\n\n{new}"
 
 
 def diff_in(reply: str, current: str) -> list[str] | None:

@@ -11,7 +11,7 @@ from textopt_core.engine.task.plan import Plan
 from textopt_core.measurement.splitting import are_classes, labels_of
 from textopt_core.utils.json_values import Json
 
-_LEAST_CLASS = 5
+_MIN_CLASS_SIZE = 5
 _IDENTIFIER = re.compile(
     r"""
     (?<![A-Za-z0-9])(?:
@@ -38,22 +38,22 @@ _IDENTIFIER = re.compile(
     """,
     re.VERBOSE,
 )
-_STAND_IN = re.compile(r"person\d+@example\.com|KEY_\d+|[\D0]*\d\D?\d?")
+_PLACEHOLDER = re.compile(r"person\d+@example\.com|KEY_\d+|[\D0]*\d\D?\d?")
 
 
 class PersonalDataMask:
     """Replaces identifiers with made-up ones of the same form. Those in `own_texts` stay."""
 
     def __init__(self, own_texts: Iterable[str]) -> None:
-        self._own = {_plain(m[0]) for text in own_texts for m in _IDENTIFIER.finditer(text)}
+        self._own = {_normalized(m[0]) for text in own_texts for m in _IDENTIFIER.finditer(text)}
 
     def __call__(self, value: Json) -> Json:
-        """Within one value, an identifier gets the same stand-in each time."""
+        """Within one value, an identifier gets the same replacement each time."""
         numbers: dict[str, int] = {}
 
-        def stand_in(found: re.Match[str]) -> str:
-            name = _plain(text := found[0])
-            if found["kept"] or name in self._own or _STAND_IN.fullmatch(text):
+        def placeholder(found: re.Match[str]) -> str:
+            name = _normalized(text := found[0])
+            if found["kept"] or name in self._own or _PLACEHOLDER.fullmatch(text):
                 return text
             number = numbers.setdefault(name, len(numbers) % 99 + 1)
             if found["email"]:
@@ -70,21 +70,21 @@ class PersonalDataMask:
                 return list(map(masked, part))
             if type(part) is int and (text := masked(str(part))) != str(part):
                 return text
-            return _IDENTIFIER.sub(stand_in, part) if isinstance(part, str) else part
+            return _IDENTIFIER.sub(placeholder, part) if isinstance(part, str) else part
 
         return masked(value)
 
 
 def mask_for(plan: Plan[SearchTask]) -> Callable[[Json], Json]:
-    """A run's mask. What the user wrote, and the names of classes, are no row's data."""
+    """A run's mask. It keeps identifiers that are in the user's own texts, or are class labels."""
     task, data = plan.task, [row.datum for row in plan.splits.training]
     if task.allow_personal_data:
         return lambda value: value
     labels = Counter(filter(None, labels_of(data, task.adapter.reader)))
-    shared = [label for label, rows in labels.items() if rows >= _LEAST_CLASS]
+    shared = [label for label, rows in labels.items() if rows >= _MIN_CLASS_SIZE]
     classes = shared if are_classes(labels, len(data)) else []
     return PersonalDataMask([*task.seed_candidate.values(), task.guidance or "", *classes])
 
 
-def _plain(identifier: str) -> str:
+def _normalized(identifier: str) -> str:
     return "".join(filter(str.isalnum, identifier)).casefold()

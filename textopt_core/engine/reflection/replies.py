@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import re
 
+from textopt_core.engine.reflection.edits import diff_in, patched
 from textopt_core.protocols.text_model import Reply
+from textopt_core.utils.reasoning import without_reasoning
 
-_THOUGHT = r"think|thinking|reasoning|thought"
+_REASONING_TAG = re.compile(r"</?(think|thinking|reasoning|thought)>", re.IGNORECASE)
+_OPENING_REASONING = re.compile(
+    rf"\s*(?=<\w){_REASONING_TAG.pattern}.*?(</\1>|\Z)", re.I | re.DOTALL
+)
 _FENCE = re.compile(r"^[ \t]*(`{3,})[ \t]*([\w+-]*)[ \t]*$", re.MULTILINE)
 _PROSE = {"", "text", "txt", "plaintext", "markdown", "md", "prompt", "instruction", "instructions"}
 _NOUN = r"(?:instructions?|prompt|text|version|revision|message|template)"
@@ -38,14 +43,23 @@ class UnusableReply(Exception):
     """The reply holds no whole proposal. The message is the reason."""
 
 
+def new_text(reply: Reply, current: str) -> str:
+    """The text that a reply proposes, or the result of applying the diff that it holds."""
+    if reply.truncated or not (diff := diff_in(_answer(reply, current), current)):
+        return proposed_text(reply, current)
+    if (text := patched(current, diff)) is None:
+        raise UnusableReply("its diff removes a line that the text does not have")
+    return text
+
+
 def proposed_text(reply: Reply, current: str) -> str:
     """The new text, without reasoning, chatter or its outer fence.
 
-    Whatever `current` already holds is taken to be part of a prompt, not talk about one.
+    Wording that `current` already has is taken to be part of the prompt, and is never removed.
     """
     if reply.truncated:
         raise UnusableReply(_CUT_OFF)
-    text = without_reasoning(reply, current).strip()
+    text = _answer(reply, current).strip()
     if _is_bare(text, current):
         text = _without_sign_off(text, current)
     elif (fenced := _outer_fence(text, current)) is not None:
@@ -76,21 +90,16 @@ def spaced_like(current: str, text: str) -> str:
     return before + text.strip() + after
 
 
-def without_reasoning(reply: str, current: str) -> str:
-    """The reply less the model's reasoning, with plain line ends."""
-    text, flags = reply.replace("\r\n", "\n"), re.IGNORECASE | re.DOTALL
-    # Reasoning that opens the reply is the model's own, even if the prompt speaks of such tags.
-    if opened := re.match(rf"\s*<({_THOUGHT})>", text, flags):
-        if not (closed := re.search(f"</{opened[1]}>", text, flags)):
-            raise UnusableReply(_CUT_OFF)
-        return text[closed.end() :]
-    if re.search(rf"</?({_THOUGHT})>", current, flags):
+def _answer(reply: str, current: str) -> str:
+    """The reply without the model's reasoning, and with plain line ends."""
+    text = reply.replace("\r\n", "\n")
+    if opening := _OPENING_REASONING.match(text):
+        return text[opening.end() :]
+    if _REASONING_TAG.search(current):  # any other tags are then part of the proposed prompt
         return text
-    text = re.sub(r"^[ \t]*<(think|thinking)>.*?</\1>", "", text, flags=flags | re.MULTILINE)
     if "<think>" in text and "</think>" not in text:
         raise UnusableReply(_CUT_OFF)
-    # Some chat templates put the opening tag in the prompt, so that only the closing one shows.
-    return text if "<think>" in text else text.rpartition("</think>")[2]
+    return str(without_reasoning(text))
 
 
 def _is_bare(text: str, current: str) -> bool:
@@ -137,11 +146,11 @@ def _outer_fence(text: str, current: str) -> str | None:
         return None if outside.strip() or current.lstrip().startswith("```") else inside
     if not before.strip() or kept_inside > kept_outside:
         return inside
-    # Talk in another language shows only in being short beside the proposal.
-    talks = any(word.lower() not in known for word in _ABOUT_THE_PROMPT.findall(before)) or (
-        len(outside) < len(inside) and "```" not in current
-    )
-    return inside if talks and kept_outside < 0.8 * max(len(known), 1) else None
+    # Commentary in another language is recognized only by being shorter than the proposal.
+    is_commentary = any(
+        word.lower() not in known for word in _ABOUT_THE_PROMPT.findall(before)
+    ) or (len(outside) < len(inside) and "```" not in current)
+    return inside if is_commentary and kept_outside < 0.8 * max(len(known), 1) else None
 
 
 def _words(text: str) -> set[str]:
@@ -161,7 +170,7 @@ def _separate_blocks(text: str, fences: list[re.Match[str]]) -> list[str]:
 
 
 def _unquoted_fences(text: str) -> list[re.Match[str]]:
-    """The fence lines, less those inside a longer fence, which are mere text."""
+    """The fence lines, apart from those inside a longer fence, which are part of the text."""
     fences, open_length = [], 0
     for fence in _FENCE.finditer(text):
         if (length := len(fence[1])) >= open_length:
@@ -171,7 +180,7 @@ def _unquoted_fences(text: str) -> list[re.Match[str]]:
 
 
 def _fences_on_their_own_lines(text: str) -> str:
-    """Mend an outer fence that shares a line with the text beside it."""
+    """Add line breaks around an outer fence that shares a line with other text."""
     if text.count("```") != 2 or len(_FENCE.findall(text)) == 2:
         return text
     before, inside, after = text.split("```")
@@ -186,8 +195,8 @@ def _announced(text: str, fences: list[re.Match[str]], current: str) -> re.Match
     for fence in fences[::2]:
         line = _line_before(text, fence).strip()
         # A later fence may just as well close an example that ends in "Sure, here it is."
-        heads = fence is fences[0] or line.endswith((":", "*")) or line.startswith("#")
-        if heads and _ANNOUNCES.search(line) and line not in current:
+        is_heading = fence is fences[0] or line.endswith((":", "*")) or line.startswith("#")
+        if is_heading and _ANNOUNCES.search(line) and line not in current:
             return fence
     return None
 
@@ -199,8 +208,10 @@ def _without_chatter(text: str, current: str) -> str:
             return wrapped[2]
     lines = text.split("\n")
     for number, line in enumerate(lines[:8]):
-        heads = line.rstrip("* ").endswith(":") or (number == 0 and len(line) < 60 and lines[1:])
-        if heads and _ANNOUNCES.search(line) and line.strip() not in current:
+        is_heading = line.rstrip("* ").endswith(":") or (
+            number == 0 and len(line) < 60 and lines[1:]
+        )
+        if is_heading and _ANNOUNCES.search(line) and line.strip() not in current:
             text = "\n".join(lines[number + 1 :]).strip()
             break
     return _without_sign_off(text, current)

@@ -1,1 +1,1 @@
-"""Sends events to reporters and shows progress."""
+"""Sends events to reporters, shows progress and writes the log."""

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+from textopt_core.engine.reporting.log import log_event
 from textopt_core.engine.storage.recording import Recorder
 from textopt_core.engine.storage.redaction import Redactor
 from textopt_core.protocols.events import Event, Reporter
@@ -17,17 +18,17 @@ from textopt_core.utils.calling import name_of
 
 
 class Delivery(Reporter, Protocol):
-    """One run's stand-in for a reporter with `for_run(redactor)`. It counts its own losses."""
+    """What a reporter's `for_run(redactor)` returns. It takes one run's events in its place."""
 
     def expect(self, event: Event) -> None:
-        """Hear of an event as it is queued. This is on the search's path."""
+        """Called as an event is queued. The search waits for this, so it must be quick."""
 
     def stop(self) -> str | None:
         """Send no more, and say what was not delivered, if anything."""
 
 
 class Reporting:
-    """With a recorder, it also stores what a later replay of the events needs."""
+    """Passes each event to the log, to the recorder if there is one, and to the reporters."""
 
     def __init__(
         self,
@@ -38,14 +39,14 @@ class Reporting:
         self._recorder = recorder
         self._threads = [_ReporterThread(reporter, redactor) for reporter in reporters]
         self._held: list[Event] | None = None
-        self.is_heard = bool(self._threads or recorder)
+        self.has_listeners = bool(self._threads or recorder)
 
     def hold(self) -> None:
-        """Keep events back until `release`."""
+        """Buffer the events until `release`."""
         self._held = []
 
     def release(self, first: Event) -> None:
-        """Send `first`, and then the events that were kept back."""
+        """Send `first`, and then the buffered events."""
         held, self._held = self._held or [], None
         for event in (first, *held):
             self.send(event)
@@ -54,6 +55,7 @@ class Reporting:
         if self._held is not None:
             self._held.append(event)
             return
+        log_event(event)
         if self._recorder:
             self._recorder.on_event(event)
         for thread in self._threads:
@@ -68,7 +70,7 @@ class Reporting:
             while any(c.is_alive() for c in self._threads) and time.monotonic() < deadline:
                 await asyncio.sleep(0.002)
         finally:
-            warnings = [thread.give_up() for thread in self._threads]
+            warnings = [thread.stop() for thread in self._threads]
         return [warning for warning in warnings if warning]
 
 
@@ -81,7 +83,7 @@ class _ReporterThread(threading.Thread):
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._sent = self._delivered = 0
         self._error: str | None = None
-        self._given_up = False
+        self._is_stopped = False
         self.start()
 
     def send(self, event: Event | None) -> None:
@@ -92,7 +94,7 @@ class _ReporterThread(threading.Thread):
 
     def run(self) -> None:
         on_event = getattr(self._delivery or self._reporter, "on_event", self._reporter)
-        while (event := self._events.get()) is not None and not self._given_up:
+        while (event := self._events.get()) is not None and not self._is_stopped:
             try:
                 if asyncio.iscoroutine(returned := on_event(event)):  # type: ignore[operator]
                     asyncio.run(returned)
@@ -100,8 +102,8 @@ class _ReporterThread(threading.Thread):
             except Exception as error:
                 self._error = self._redactor.error(error)
 
-    def give_up(self) -> RunWarning | None:
-        self._given_up = True
+    def stop(self) -> RunWarning | None:
+        self._is_stopped = True
         if self._delivery and (loss := self._delivery.stop()):
             return RunWarning("reporter_failed", loss)
         if self._delivered == self._sent:

@@ -44,9 +44,9 @@ class Progress:
             case RunFinished():
                 self.close()
                 return
-        is_news = isinstance(event, LeaderChanged) and self._bar is not None
-        if is_news or time.monotonic() - self._drawn >= self._seconds_between:
-            self._drawn, line = time.monotonic(), ", ".join(self._facts())
+        is_urgent = isinstance(event, LeaderChanged) and self._bar is not None
+        if is_urgent or time.monotonic() - self._drawn >= self._seconds_between:
+            self._drawn, line = time.monotonic(), ", ".join(self._parts())
             if self._bar is not None:
                 self._bar.n = min(1.0, max(self._shares(self._spend)))
                 self._bar.set_description_str(line)
@@ -62,25 +62,25 @@ class Progress:
         caps = vars(self._budget).values()
         return [amount / cap if cap else 0 for amount, cap in zip(used, caps, strict=True)]
 
-    def _facts(self) -> list[str]:
+    def _parts(self) -> list[str]:
         budget, spend = self._budget, self._spend
         cap = f"/{budget.max_metric_calls}" if budget.max_metric_calls else ""
-        facts = [f"{spend.metric_calls}{cap} rollouts"]
+        parts = [f"{spend.metric_calls}{cap} rollouts"]
         if budget.max_cost_usd or spend.cost_usd:
             cap = f"/{budget.max_cost_usd:g}" if budget.max_cost_usd else ""
-            facts.append(f"${spend.cost_usd:.3f}{cap}")
+            parts.append(f"${spend.cost_usd:.3f}{cap}")
         if budget.max_seconds:
-            facts.append(f"{spend.seconds:.0f}/{budget.max_seconds:g} s")
+            parts.append(f"{spend.seconds:.0f}/{budget.max_seconds:g} s")
         if self._best is not None and self._seed is not None:
-            facts.append(f"best {self._best:.3g} (seed {self._seed:.3g})")
+            parts.append(f"best {self._best:.3g} (seed {self._seed:.3g})")
         if self._tested:
-            facts.append(f"test rollout {self._tested}")
+            parts.append(f"test rollout {self._tested}")
         elif (left := self._seconds_left()) is not None:
-            facts.append(f"{timedelta(seconds=round(left))} left")
-        return facts
+            parts.append(f"{timedelta(seconds=round(left))} left")
+        return parts
 
     def _seconds_left(self) -> float | None:
-        """Until the first cap is reached, at the pace since this invocation's first call."""
+        """The time until a cap is reached, at this invocation's average rate."""
         if self._first is None:
             return None
         seconds = self._spend.seconds - self._first.seconds

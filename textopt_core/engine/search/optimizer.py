@@ -32,7 +32,7 @@ class Optimizer(ABC):
         """
 
     def least_budget(self, outline: Outline) -> int:
-        """The rollouts that one proposal takes, the seed's sweep included.
+        """The rollouts that one proposal takes, including the seed's validation.
 
         Raise `SetupError` here if the settings do not fit the task.
         """

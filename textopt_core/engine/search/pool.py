@@ -1,4 +1,4 @@
-"""Every candidate of a run, its fate, and which one leads."""
+"""Every candidate of a run, its status, and the leader: the best so far."""
 
 from __future__ import annotations
 
@@ -23,13 +23,10 @@ class CandidatePool:
     """Checks proposals, and keeps one record for each."""
 
     def __init__(
-        self,
-        plan: Plan[SearchTask],
-        scale: Scale,
-        reporting: Reporting,
-        on_new_leader: Callable[[], None],
+        self, plan: Plan[SearchTask], reporting: Reporting, on_new_leader: Callable[[], None]
     ) -> None:
-        self._plan, self._scale, self._reporting = plan, scale, reporting
+        self._plan, self._reporting = plan, reporting
+        self.scale = Scale(plan.task.score_range or plan.task.adapter.score_range)
         self._on_new_leader = on_new_leader
         self._by_content: dict[str, Candidate] = {}
         self.records: list[CandidateRecord] = []
@@ -38,7 +35,7 @@ class CandidatePool:
         self._by_content[_content(self.seed.texts)] = self.seed
         self.optimizer_picks = False
         self.admitted = 0
-        self.refused_in_a_row = 0
+        self.rejected_in_a_row = 0
 
     def find(self, texts: Mapping[str, str]) -> Candidate | None:
         return self._by_content.get(_content({**self.seed.texts, **texts}))
@@ -58,14 +55,14 @@ class CandidatePool:
             if text != before[name]:
                 objection = objection or self._objection(name, text)
         if not objection:
-            twin = self._by_content.setdefault(_content(child.texts), child)
-            objection = None if twin is child else f"it repeats candidate {twin.id}"
+            earlier = self._by_content.setdefault(_content(child.texts), child)
+            objection = None if earlier is child else f"it repeats candidate {earlier.id}"
         if objection:
-            self.refused_in_a_row += 1
+            self.rejected_in_a_row += 1
             self.reject(child, objection)
             return None
         self.admitted += 1
-        self.refused_in_a_row = 0
+        self.rejected_in_a_row = 0
         return child
 
     def reject(self, candidate: Candidate, reason: str) -> None:
@@ -80,6 +77,9 @@ class CandidatePool:
         return self.records[id]
 
     def add_validation(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
+        """Record a candidate's full validation, unless it has one."""
+        if candidate.id in self.row_scores:
+            return
         self.row_scores[candidate.id] = tuple(map(RowScore.of, outcomes))
         record = self.update(
             candidate,
@@ -91,23 +91,31 @@ class CandidatePool:
         )
         self._reporting.send(CandidateValidated(record, outcomes))
         if candidate is self.seed or (not self.optimizer_picks and self.beats_leader(candidate)):
-            self.lead(candidate)
+            self.set_leader(candidate)
+
+    def restore_validation(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
+        """Record a validation that the search did not see, if the journal has all of its rows."""
+        has_baseline = candidate is self.seed or self.seed.id in self.row_scores
+        if has_baseline and len(outcomes) == len(self._plan.splits.validation):
+            self.scale.observe(outcomes)
+            self.add_validation(candidate, outcomes)
+            self.promote_if_better(candidate)
 
     def figures_with_seed(self, candidate: Candidate) -> Figures[RowScore]:
         """The validation figures of the seed and of a candidate."""
-        return Figures([self.row_scores.get(id, ()) for id in (0, candidate.id)], self._scale)
+        return Figures([self.row_scores.get(id, ()) for id in (0, candidate.id)], self.scale)
 
     def beats_leader(self, candidate: Candidate) -> bool:
-        return self._scale.beats(self.row_scores[candidate.id], self.row_scores[self.leader.id])
+        return self.scale.beats(self.row_scores[candidate.id], self.row_scores[self.leader.id])
 
-    def lead_if_better(self, candidate: Candidate) -> None:
+    def promote_if_better(self, candidate: Candidate) -> None:
         if self.beats_leader(candidate):
-            self.lead(candidate)
+            self.set_leader(candidate)
 
-    def lead(self, candidate: Candidate) -> None:
+    def set_leader(self, candidate: Candidate) -> None:
         """Make a validated candidate the one to return, unless it does not beat the seed."""
-        marks = self.row_scores[candidate.id]
-        if candidate is self.seed or self._scale.beats(marks, self.row_scores[self.seed.id]):
+        row_scores = self.row_scores[candidate.id]
+        if candidate is self.seed or self.scale.beats(row_scores, self.row_scores[self.seed.id]):
             self.leader = candidate
             self._reporting.send(LeaderChanged(self.records[candidate.id]))
             self._on_new_leader()

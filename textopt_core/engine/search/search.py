@@ -8,30 +8,27 @@ from typing import Any
 
 from textopt_core.engine.calls.rollouts import Rollouts, Trial
 from textopt_core.engine.reflection.reflections import Draft, Edit, Reflections, Revision
-from textopt_core.engine.search.effect import Effect
 from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.search.seed_changes import SeedChanges
+from textopt_core.engine.search.stopping import StoppingRules, TextEffect
 from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import Plan, outline_of
-from textopt_core.errors import SearchStopped
-from textopt_core.measurement.scale import RowScore, Scale
+from textopt_core.measurement.scale import RowScore
 from textopt_core.protocols.demos import Demo, demo_origin, format_demos
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.text_model import Reply
 from textopt_core.utils.json_values import Json, JsonConverter
+from textopt_core.utils.options import option
 
-_MAX_REFUSED_IN_A_ROW = 12
-_MAX_WITHOUT_SIGNAL = 8
-_MAX_WITHOUT_CHARGE = 200
 # Every later call pays for the demos. This is about 1,500 tokens for each component.
-_MOST_DEMO_CHARACTERS = 6_000
+_MAX_DEMO_CHARACTERS = 6_000
 
 
 class Search:
-    """What an optimizer works with. Each call that it awaits runs as one concurrent batch.
+    """An optimizer's interface to the engine. Each awaited call runs as one concurrent batch.
 
-    It may await several at once, with `asyncio.gather`. They return in the order of asking.
+    An optimizer may await several at once, with `asyncio.gather`. They return in that order.
 
     Attributes:
         seed: The user's own texts, already validated.
@@ -44,41 +41,35 @@ class Search:
         details: What the optimizer wants on the result.
     """
 
-    def __init__(
-        self,
-        plan: Plan[SearchTask],
-        pool: CandidatePool,
-        scale: Scale,
-        rollouts: Rollouts,
-        reflections: Reflections,
-    ) -> None:
+    def __init__(self, plan: Plan[SearchTask], pool: CandidatePool, rollouts: Rollouts) -> None:
         self.task, self.outline, self.components = plan.task, outline_of(plan), plan.components
         self.training, self.validation = plan.splits.training, plan.splits.validation
-        self.seed, self.scale = pool.seed, scale
+        self.seed, self.scale = pool.seed, pool.scale
         self.rng = random.Random(plan.task.seed)
         self.iteration = 0
         self.details: dict[str, Json] = {}
         self.warnings: list[RunWarning] = []
         self.stop_reason = "finished"
-        self.reached: set[str] = set()
-        self.effect = Effect()
-        self._pool, self._rollouts, self._reflections = pool, rollouts, reflections
-        self._budget = rollouts.dispatcher.budget
-        self._last_use = self._idle = 0
-        self._cap_on_reflection: str | None = None
-        self._seed_changes = SeedChanges(self, pool, reflections)
+        self.used_components: set[str] = set()
+        self.text_effect = TextEffect()
+        self._pool, self._rollouts, self._dispatcher = pool, rollouts, rollouts.dispatcher
+        self._budget, self._reflections = (
+            rollouts.context.budget,
+            Reflections(plan, self._dispatcher),
+        )
+        self._stopping = StoppingRules(pool, self._budget, len(self.training))
+        self._seed_changes = SeedChanges(self, pool, self._reflections)
         self._validating: dict[Candidate, None] = {}
-        self._is_over = False
 
     @property
     def instructions(self) -> list[str]:
         """The texts that may be rewritten and that some rollout has used."""
-        return [name for name in self.outline.instructions if name in self.reached]
+        return [name for name in self.outline.instructions if name in self.used_components]
 
     @property
     def demo_components(self) -> list[str]:
-        """The places for examples that may be filled and that some rollout has used."""
-        return [name for name in self.outline.demo_components if name in self.reached]
+        """The demo components that may be filled and that some rollout has used."""
+        return [name for name in self.outline.demo_components if name in self.used_components]
 
     @property
     def best(self) -> Candidate:
@@ -87,45 +78,43 @@ class Search:
 
     @property
     def rollouts_used(self) -> int:
-        """How many distinct trials this search has asked for, whether replayed or paid for now."""
+        """How many distinct trials this search has requested, whether replayed or paid for now."""
         return self._budget.used.calls["rollout"]
 
     @property
     def reflections_used(self) -> int:
-        """How many reflections this search has asked for, whether replayed or paid for now."""
+        """How many reflections this search has requested, whether replayed or paid for now."""
         return self._budget.used.calls["reflection"]
 
     def remaining(self) -> int:
         """How many more rollouts the tightest cap can pay for; an estimate for dollars and time."""
-        return self._rollouts.dispatcher.remaining()[0]
+        return self._dispatcher.rollouts_left()[0]
 
     def affords(self, rollouts: float) -> bool:
         """Whether that many rollouts are left. If not, the cap becomes the stop reason."""
-        left, cap = self._rollouts.dispatcher.remaining()
+        left, cap = self._dispatcher.rollouts_left()
         if left < rollouts:
             self.stop_reason = cap
         return left >= rollouts
 
     def affordable_reflections(self, rollouts_each: int) -> int:
-        """How many to make at once, if each leads to that many rollouts and one sweep must follow.
+        """How many reflections, each with that many rollouts, leave enough for one validation.
 
-        Under a cap on dollars or time it is at most one, until the first has shown its price.
+        Under a cap on dollars or time it is at most one, until the first has shown its cost.
         """
-        sweep = len(self.validation)
-        count = min(
-            max(0, self.remaining() - sweep) // max(1, rollouts_each),
-            self._budget.reflections_left(sweep, rollouts_each)[0],
+        spare = max(0, self.remaining() - len(self.validation))
+        count = min(spare // max(1, rollouts_each), self._budget.reflections_left(rollouts_each)[0])
+        return (
+            min(1, count) if self._budget.needs_estimates and not self.reflections_used else count
         )
-        needs_price = self.task.max_cost_usd or self.task.max_seconds
-        return min(1, count) if needs_price and not self.reflections_used else count
 
     def next_step(self, rollouts: float = 1, *, proposes: bool = True) -> bool:
         """Begin a step that takes this many rollouts, unless the search should end.
 
-        A step that `proposes` nothing goes on however earlier proposals fared.
+        With `proposes=False`, the step begins even if recent proposals were all rejected.
         """
-        self._end_if_idle()
-        if proposes and (reason := self._reason_not_to_propose()):
+        self._stopping.check_request()
+        if proposes and (reason := self._stopping.reason_not_to_propose()):
             self.stop_reason = reason
         elif self.affords(rollouts):
             self.iteration += 1
@@ -149,18 +138,15 @@ class Search:
 
     async def run(self, trials: Sequence[Trial], phase: str = "minibatch") -> list[Outcome]:
         """Run any trials at once."""
-        self._end_if_idle()
+        self._stopping.check_request()
         before = self._budget.spend()
         outcomes = await self._rollouts.run(trials, phase, self.iteration)
-        if phase == "validation":
-            self._budget.note_validation(before, len(self.validation))
-        elif self.task.max_seconds:
-            self._budget.note_slowdown(before, 2 * self.task.concurrency)
+        self._budget.time_rollouts(before, phase == "validation", self.task.concurrency)
         self.scale.observe(outcomes)
-        self.effect.observe(trials, outcomes)
+        self.text_effect.observe(trials, outcomes)
         self.warnings += (w for w in self.task.adapter.review(outcomes) if w not in self.warnings)
-        if len(self.reached) < len(self.components):
-            self.reached.update(step.component for each in outcomes for step in each.steps)
+        if len(self.used_components) < len(self.components):
+            self.used_components.update(step.component for each in outcomes for step in each.steps)
         return outcomes
 
     async def validate(self, *candidates: Candidate) -> None:
@@ -168,9 +154,9 @@ class Search:
         wanted = dict.fromkeys((self.seed, *candidates))
         new = [each for each in wanted if each.id not in self._pool.row_scores]
         self._validating |= dict.fromkeys(new)
-        sweeps = await self.evaluate_each([(each, self.validation) for each in new], "validation")
-        for candidate, outcomes in zip(new, sweeps, strict=True):
-            self._add_validation(candidate, outcomes)
+        results = await self.evaluate_each([(each, self.validation) for each in new], "validation")
+        for candidate, outcomes in zip(new, results, strict=True):
+            self._pool.add_validation(candidate, outcomes)
 
     def start_validation(self, candidate: Candidate, rows: Sequence[Row] | None = None) -> None:
         """Begin a candidate's validation rollouts, so that a later `validate` waits less."""
@@ -179,7 +165,7 @@ class Search:
         self._rollouts.start(trials, "validation", self.iteration)
 
     async def validate_affordable(self, *candidates: Candidate) -> None:
-        """Validate as many as the budget carries, in order, since a cap would cut off them all."""
+        """Validate the candidates in order, in batches that the remaining budget can pay for."""
         waiting = list(candidates)
         while waiting:
             count = max(1, self.remaining() // len(self.validation))
@@ -189,7 +175,7 @@ class Search:
             del waiting[:count]
 
     def marks(self, candidate: Candidate) -> tuple[RowScore, ...]:
-        """How a candidate did on each validation row; empty if it has not been validated."""
+        """A candidate's score on each validation row; empty if it has not been validated."""
         return self._pool.row_scores.get(candidate.id, ())
 
     async def propose(self, *revisions: Revision) -> list[Candidate | None]:
@@ -205,7 +191,7 @@ class Search:
         for revision in revisions:
             if self.components[revision.component].demos:
                 raise ValueError(f"Reflection never rewrites the demos in {revision.component!r}.")
-        self._end_if_idle()
+        self._stopping.check_request()
         drafts = iter(await self._draft(revisions))
         children = []
         for edit in edits:
@@ -215,7 +201,7 @@ class Search:
 
     async def ask(self, *prompts: str) -> list[Reply | None]:
         """The reflection model's raw replies, for anything that is not a new text."""
-        self._end_if_idle()
+        self._stopping.check_request()
         return await self._reflections.ask(prompts, self.iteration)
 
     def derive(
@@ -245,7 +231,7 @@ class Search:
     def room_for_demos(self, component: str) -> int:
         """The most characters that a component's demos may have."""
         caps = self.task.max_length
-        default = max(_MOST_DEMO_CHARACTERS, len(self.seed.texts[component]))
+        default = max(_MAX_DEMO_CHARACTERS, len(self.seed.texts[component]))
         return caps.get(component, default) if isinstance(caps, Mapping) else default
 
     def reject(self, candidate: Candidate, reason: str) -> None:
@@ -256,7 +242,7 @@ class Search:
         """Choose the winner so far among the validated. Without this, the highest score wins."""
         self._pool.optimizer_picks = True
         if candidate is not self.best:
-            self._pool.lead(candidate)
+            self._pool.set_leader(candidate)
 
     def note(self, candidate: Candidate, **details: Any) -> None:
         """Add to the `details` of a candidate's record."""
@@ -269,41 +255,22 @@ class Search:
             self.warnings.append(RunWarning(code, message))
 
     async def close(self) -> None:
-        """End the search: wait for calls in flight, and enter the validations that are complete."""
-        self._is_over = True
-        await self._rollouts.dispatcher.drain()
-        for candidate in list(self._validating):
-            outcomes = self._rollouts.stored(candidate, self.validation)
-            if len(outcomes) == len(self.validation) and (
-                self.marks(self.seed) or not candidate.id
-            ):
-                self.scale.observe(outcomes)
-                self._add_validation(candidate, outcomes)
-                self._pool.lead_if_better(candidate)
-
-    def _add_validation(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
-        self._validating.pop(candidate, None)
-        if candidate.id not in self._pool.row_scores:
-            self._pool.add_validation(candidate, outcomes)
-
-    def _reason_not_to_propose(self) -> str | None:
-        if self._cap_on_reflection:
-            return self._cap_on_reflection
-        if self._pool.refused_in_a_row >= _MAX_REFUSED_IN_A_ROW:
-            return "no_new_proposals"
-        if self.scale.has_no_signal and self._pool.admitted >= _MAX_WITHOUT_SIGNAL:
-            return "no_signal"
-        if self._budget.is_endless and self._pool.admitted >= _MAX_WITHOUT_CHARGE:
-            return "nothing_charged"
-        return None
+        """End the search: wait for calls in flight, and record the validations that are complete."""
+        self._stopping.is_closed = True
+        await self._dispatcher.drain()
+        for candidate in self._validating:
+            if not self.marks(candidate):
+                self._pool.restore_validation(
+                    candidate, self._rollouts.stored(candidate, self.validation)
+                )
 
     async def _draft(self, revisions: list[Revision]) -> list[Draft]:
-        """Ask for as many as leave the last sweep its time and money. If none, end the search."""
-        count, cap = self._budget.reflections_left(len(self.validation), 0)
+        """Draft as many as leave enough for one validation. If that is none, stop proposing."""
+        count, cap = self._budget.reflections_left(0)
         if revisions and not count:
-            self._cap_on_reflection = cap
+            self._stopping.reflection_cap = cap
         unasked = [
-            Draft(each.parent.texts[each.component], f"{cap} left no room to ask for it")
+            Draft(each.parent.texts[each.component], f"{option(cap)} left too little to request it")
             for each in revisions[count:]
         ]
         return await self._reflections.draft(revisions[:count], self.iteration) + unasked
@@ -325,15 +292,3 @@ class Search:
                 lines.append(line)
                 room -= len(line) + 1
         return "\n".join(reversed(lines))
-
-    def _end_if_idle(self) -> None:
-        """End any optimizer that goes round in circles, whether or not it calls `next_step`."""
-        if self._is_over:
-            raise SearchStopped("finished")
-        used = self.rollouts_used
-        self._idle = self._idle + 1 if used == self._last_use else 0
-        self._last_use = used
-        if self._idle > 1_000 + 4 * len(self.training) or (
-            self._idle > 1 and self._pool.refused_in_a_row > 5 * _MAX_REFUSED_IN_A_ROW
-        ):
-            raise SearchStopped("no_new_proposals")

@@ -1,4 +1,4 @@
-"""Tests a reply's changes to the user's own sentences, which stay unless a change helps."""
+"""Tests a reply's changes to the user's own sentences, and keeps only those that help."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from textopt_core.measurement.scale import Scale
 from textopt_core.measurement.statistics import sign_flip_p
 from textopt_core.protocols.records import Candidate, Outcome, Row
 
-_FIRST_ROWS, _MOST_ROWS = 8, 128
-# Seven rows fixed and none broken is enough.
+_SCREENING_ROWS, _MAX_ROWS = 8, 128
+# The paired permutation test reaches this with seven rows fixed and none broken.
 _SIGNIFICANCE = 0.01
 _ROWS_TO_BISECT_ON = 3
 _SOURCE = "seed_change"
@@ -42,7 +42,7 @@ class SeedChanges:
     """Turns drafts into candidates, and compares each with and without its changes to the seed."""
 
     def __init__(self, search: Evaluator, pool: CandidatePool, reflections: Reflections) -> None:
-        self._search, self._pool, self._finished = search, pool, reflections.finished
+        self._search, self._pool, self._finalize = search, pool, reflections.finalize
         self._proposed: Counter[frozenset[str]] = Counter()
 
     async def child(
@@ -58,21 +58,21 @@ class SeedChanges:
         best = base = known or pool.admit([edit.parent], texts, edit.source, iteration, objection)
         records = len(pool.records)
         for revision, rewrite in rewrites:
-            if best and self._is_due(rewrite.changes):
+            if best and self._should_test(rewrite.changes):
                 best = await self._with_helpful_changes(best, revision, rewrite) or best
         if best is not base and base and not known:
             pool.reject(base, "it did better with a change to the seed's own text")
         if best is not known:
             return best
         if known and len(pool.records) == records:
-            texts |= {r.component: self._finished(r, w.text(w.changes)) for r, w in rewrites}
-            twin = pool.find(texts)
-            reason = f"it repeats candidate {twin.id}" if twin else _UNPROVEN
+            texts |= {r.component: self._finalize(r, w.text(w.changes)) for r, w in rewrites}
+            earlier = pool.find(texts)
+            reason = f"it repeats candidate {earlier.id}" if earlier else _UNPROVEN
             pool.admit([edit.parent], texts, edit.source, iteration, reason)
         return None
 
-    def _is_due(self, changes: Sequence[Change]) -> bool:
-        """Changes to the same passages are tested the 1st, 2nd, 4th, 8th time, and so on."""
+    def _should_test(self, changes: Sequence[Change]) -> bool:
+        """Back off exponentially: test changes to the same passages the 1st, 2nd, 4th... time."""
         passages = frozenset(change.old for change in changes)
         self._proposed[passages] += 1
         return self._proposed[passages].bit_count() == 1
@@ -81,22 +81,22 @@ class SeedChanges:
         self, base: Candidate, revision: Revision, rewrite: Rewrite
     ) -> Candidate | None:
         search, pool = self._search, self._pool
-        made: list[Candidate | None] = []
+        variants: list[Candidate | None] = []
 
         def variant(changes: Sequence[Change]) -> Candidate | None:
-            text = self._finished(revision, rewrite.text(changes))
+            text = self._finalize(revision, rewrite.text(changes))
             if known := pool.find(texts := {**base.texts, revision.component: text}):
                 return known
-            made.append(pool.admit([revision.parent], texts, _SOURCE, search.iteration))
-            return made[-1]
+            variants.append(pool.admit([revision.parent], texts, _SOURCE, search.iteration))
+            return variants[-1]
 
         failed = [each.row for each in revision.outcomes if not search.scale.is_perfect(each)]
         child = await self._test(base, rewrite.changes, variant, failed)
-        for each in made:
+        for each in variants:
             if each and each is not child:
                 pool.reject(each, _UNPROVEN)
         # A variant that the search has been given before would be a repeat.
-        is_new = child and (child in made or pool.records[child.id].reason == _UNPROVEN)
+        is_new = child and (child in variants or pool.records[child.id].reason == _UNPROVEN)
         if child and is_new:
             pool.update(child, status="proposed", reason=None)
         return child if is_new else None
@@ -106,17 +106,18 @@ class SeedChanges:
         base: Candidate,
         changes: Sequence[Change],
         variant: Callable[[Sequence[Change]], Candidate | None],
-        suspects: Sequence[Row],
+        failed_rows: Sequence[Row],
     ) -> Candidate | None:
         """`base` with the fewest changes that are shown to help, or None if none are.
 
-        All the changes are screened together on `suspects`, where they should show. Bisection then
-        finds those that matter, and a paired permutation test on more rows confirms them.
+        All the changes are screened together on `failed_rows`, where a gain is likeliest.
+        Bisection then finds those that matter, and a paired permutation test on more rows
+        confirms them.
         """
         others = self._search.training + self._search.validation
-        others = self._search.rng.sample(others, min(len(others), _MOST_ROWS))
-        rows = list(dict.fromkeys([*suspects, *others]))[:_MOST_ROWS]
-        screened = rows[: min(len(suspects), _FIRST_ROWS) or _FIRST_ROWS]
+        others = self._search.rng.sample(others, min(len(others), _MAX_ROWS))
+        rows = list(dict.fromkeys([*failed_rows, *others]))[:_MAX_ROWS]
+        screened = rows[: min(len(failed_rows), _SCREENING_ROWS) or _SCREENING_ROWS]
         gains = await self._gains(variant(changes), base, screened)
         if sum(gains) <= 0:
             return None
@@ -139,7 +140,7 @@ class SeedChanges:
                 return right
             return await needed(taken + right, left) + right
 
-        child, count = variant(await needed([], list(changes))), _FIRST_ROWS
+        child, count = variant(await needed([], list(changes))), _SCREENING_ROWS
         while count < 2 * len(rows):
             count *= 2
             gains = await self._gains(child, base, rows[:count])

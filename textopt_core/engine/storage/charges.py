@@ -48,6 +48,9 @@ class Totals:
             self.calls[kind] += 1
         self.pay(kind, charge)
 
+    def mean_dollars(self, kind: Kind) -> float:
+        return self.charges[kind].picodollars / max(1, self.calls[kind]) / PICO
+
     def pay(self, kind: Kind, charge: Charge) -> None:
         if any(charge):
             self.charges[kind] = self.charges[kind].plus(charge)

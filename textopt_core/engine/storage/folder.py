@@ -1,4 +1,4 @@
-"""The run folder: where it is, who may use it, and the count of attempts begun."""
+"""Creates and locks the run folder, and counts the attempts that have started."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _COUNTER_BYTES = 8
 class AttemptCounter:
     """Counts calls as they start, so that those lost to a kill are known afterwards.
 
-    It is mapped memory: that outlives the process, at no cost of a second commit for each call.
+    The count is in a memory-mapped file, which survives a kill without a second commit per call.
     """
 
     def __init__(self, memory: mmap.mmap | bytearray) -> None:
@@ -43,7 +43,7 @@ def named_folder(run_dir: str | os.PathLike[str] | bool | None) -> Path | None:
 def claim_folder(
     run_dir: str | os.PathLike[str] | bool | None,
 ) -> Iterator[tuple[Path | None, AttemptCounter]]:
-    """Create the folder if need be, and hold it against other runs."""
+    """Create the folder if need be, and lock it against other runs."""
     if run_dir is None or run_dir is False:
         yield None, AttemptCounter(bytearray(_COUNTER_BYTES))
         return
@@ -71,6 +71,6 @@ def _create(folder: Path | None) -> Path:
         root = _create(Path(".textopt").absolute())
         folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=root))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not any(folder.iterdir()):  # in a folder with other files, this would hide those too
+    if not any(folder.iterdir()):  # or Git would ignore the user's own files too
         (folder / ".gitignore").write_text("*\n")
     return folder

@@ -25,9 +25,9 @@ from textopt_core.errors import RunError
 from textopt_core.protocols.records import Outcome, Row, Step
 from textopt_core.utils.json_values import Json
 
-_RECORDS_IN_A_STATEMENT = 128
-_MOST_IN_FLIGHT = 100_000
-_KIB_IN_MEMORY = 128 * 1024
+_RECORDS_PER_STATEMENT = 128
+_MAX_IN_FLIGHT = 100_000
+_CACHE_KIB = 128 * 1024
 
 
 class RolloutPosition(NamedTuple):
@@ -45,9 +45,12 @@ def rollout_key(candidate_digest: str, row: Row, repeat: int) -> str:
 
 
 class Journal:
-    """One run's store. Each write is a commit that survives the death of the process.
+    """One run's database. Each write is a commit that survives a kill of the process.
 
-    With no folder it is in memory, and what does not fit there is in a nameless temporary file.
+    With no folder, it is an SQLite temporary database, which stays in memory while it fits.
+
+    Attributes:
+        facts: The run's named JSON values, such as its fingerprint, its splits and its result.
     """
 
     def __init__(self, folder: Path | None, attempts: AttemptCounter) -> None:
@@ -64,7 +67,7 @@ class Journal:
                 self._db.execute(f"PRAGMA journal_mode = {'WAL' if folder else 'MEMORY'}")
                 self._db.execute("PRAGMA synchronous = NORMAL")
                 if not folder:
-                    self._db.execute(f"PRAGMA cache_size = -{_KIB_IN_MEMORY}")
+                    self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
                 if not is_started:
                     self._db.executescript(SCHEMA)
                 check_integrity(self._db)
@@ -91,15 +94,15 @@ class Journal:
         return json.loads(self._unmask(body)), Charge(*charge)
 
     def unmask_with(self, unmask: Callable[[str], str]) -> None:
-        """Restore the secrets in what `find` gives. Results with unknown secrets are made again."""
+        """Make `find` restore secrets. Calls whose results hold unknown ones are made again."""
         self._unmask = unmask
         query = "SELECT key, body FROM calls WHERE key IS NOT NULL AND instr(body, ?)"
         masked = self._execute(query, (MARKER,)).fetchall()
         if unknown := [key for key, body in masked if MARKER in unmask(body)]:
-            self.void(unknown)
+            self.discard_results(unknown)
 
     def commit(self, kind: Kind, key: str | None, body: str | None, charge: Charge) -> int:
-        """Store a call, or with no key a mere attempt, and return the id of its record."""
+        """Store a call, or with no key an attempt without a result, and return the record's id."""
         values = (kind, key, body, *charge)
         cursor = self._execute("INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values)
         id = cursor.lastrowid or 0
@@ -108,8 +111,8 @@ class Journal:
         self.totals.add(kind, charge, extra=key is None)
         return id
 
-    def give_result(self, id: int, kind: Kind, key: str, body: str) -> None:
-        """Turn a mere attempt into a call."""
+    def set_result(self, id: int, kind: Kind, key: str, body: str) -> None:
+        """Give a key and a result to an attempt that was stored without them."""
         self._execute("UPDATE calls SET key = ?, body = ? WHERE id = ?", (key, body, id))
         self._ids[key] = id
         self.totals.extra_attempts -= 1
@@ -121,7 +124,7 @@ class Journal:
         for (kind,) in self._execute("SELECT kind FROM calls WHERE id = ?", (id,)):
             self.totals.pay(kind, charge)
 
-    def void(self, keys: Iterable[str]) -> None:
+    def discard_results(self, keys: Iterable[str]) -> None:
         """Keep what these calls cost, but forget their results, so that they are made again."""
         for key in self._ids.keys() & keys:
             self._execute("UPDATE calls SET key = NULL WHERE id = ?", (self._ids[key],))
@@ -133,7 +136,7 @@ class Journal:
         self._execute(f"REPLACE INTO facts VALUES {', '.join(['(?, ?)'] * len(facts))}", values)
         self.facts.update(facts)
 
-    def put_bulk(self, name: str, value: str) -> None:
+    def put_json(self, name: str, value: str) -> None:
         """Store a fact, given as JSON, that is too large to keep in `facts` as well."""
         self._execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
         self.facts.pop(name, None)
@@ -144,25 +147,26 @@ class Journal:
     def put_rows(self, forms: Mapping[str, str]) -> None:
         self._replace("rows", list(forms.items()))
 
-    def put_moments(self, moments: Mapping[str, RolloutPosition]) -> None:
-        """Add to the rollouts with these keys."""
+    def put_positions(self, positions: Mapping[str, RolloutPosition]) -> None:
+        """Store the position of each of these rollouts, by its key."""
         ids = self._ids
-        self._replace("moments", [(ids[key], *at) for key, at in moments.items() if key in ids])
+        self._replace("moments", [(ids[key], *at) for key, at in positions.items() if key in ids])
 
-    def reading(self, position: str) -> Json:
+    def estimate(self, position: str) -> Json:
+        """The estimate of the budget left that the search was given at this position, if any."""
         row = self._execute("SELECT value FROM readings WHERE position = ?", (position,)).fetchone()
         return row and json.loads(row[0])
 
-    def put_reading(self, position: str, value: Json) -> None:
+    def put_estimate(self, position: str, value: Json) -> None:
         self._execute("INSERT INTO readings VALUES (?, ?)", (position, json.dumps(value)))
 
-    def forget_readings(self) -> None:
+    def clear_estimates(self) -> None:
         self._execute("DELETE FROM readings", ())
 
     def _replace(self, table: str, records: Sequence[Sequence[object]]) -> None:
         """Write many records in few commits."""
-        for start in range(0, len(records), _RECORDS_IN_A_STATEMENT):
-            part = records[start : start + _RECORDS_IN_A_STATEMENT]
+        for start in range(0, len(records), _RECORDS_PER_STATEMENT):
+            part = records[start : start + _RECORDS_PER_STATEMENT]
             places = ", ".join([f"({', '.join('?' * len(part[0]))})"] * len(part))
             self._execute(f"REPLACE INTO {table} VALUES {places}", [v for r in part for v in r])
 
@@ -175,9 +179,9 @@ class Journal:
             ) from error
 
     def _charge_calls_lost_to_a_kill(self) -> None:
-        """Their usage died with them, so each is taken to have cost what the average call did."""
+        """Their usage was never stored, so each is charged the cost of the average call."""
         recorded = self.totals.calls.total() + self.totals.extra_attempts
-        if self.attempts.value - recorded > _MOST_IN_FLIGHT:
+        if self.attempts.value - recorded > _MAX_IN_FLIGHT:
             raise DamagedJournal("the file `attempts` beside it is damaged, and can be deleted")
         spent = zip(*self.totals.charges.values(), strict=True)
         average = Charge(*(-(-sum(part) // max(recorded, 1)) for part in spent))

@@ -32,7 +32,7 @@ from textopt_core.utils.json_values import Json, digest
 
 
 class StoredRollout(NamedTuple):
-    """`candidate` is a digest. `moment` is None for a lost call, and for the last before a kill."""
+    """`candidate` is a digest. `moment` is None for a lost call, or one just before a kill."""
 
     candidate: str
     split: str
@@ -52,7 +52,7 @@ class JournalContents(NamedTuple):
 
 
 def read_facts(folder: Path | None) -> dict[str, Json]:
-    """The facts of a stored run, which may be going on. Empty if there is none."""
+    """The facts of a stored run, which may be in progress. Empty if there is none."""
     with _reading(folder) as db:
         return read_table(db, "facts") if db else {}
 
@@ -66,7 +66,7 @@ def read_history(folder: Path) -> JournalContents:
     with _reading(folder) as db:
         if db is None:
             return JournalContents({}, {}, {}, [])
-        db.execute("BEGIN")  # one view of a run that may be going on
+        db.execute("BEGIN")  # a consistent snapshot of a run that may be in progress
         check_integrity(db)
         rollouts = []
         for key, body, *at in db.execute(
@@ -148,7 +148,7 @@ def read_result(run_dir: str | os.PathLike[str], *, with_credentials: bool = Fal
 
 
 def read_run(run_dir: str | os.PathLike[str]) -> StoredRun:
-    """A stored run, which may be going on."""
+    """A stored run, which may be in progress."""
     result = read_result(run_dir)
     history = read_history(Path(run_dir).expanduser())
     if "start" not in history.facts:
@@ -163,7 +163,7 @@ def _records(result: ResultData, history: JournalContents) -> dict[int, Candidat
         return records
     later = {record.id: record for record in _recorded_proposals(history)}
     if any(later[id].texts != records[id].texts for id in later.keys() & records.keys()):
-        return records  # a resumed search has branched off, and has stored no result of its own yet
+        return records  # a resumed search has taken another path, and has stored no result yet
     validated = {id: record for id, record in records.items() if record.status == "validated"}
     later = {id: r for id, r in later.items() if r.reason or id not in validated}
     return dict(sorted((records | later).items()))
@@ -180,11 +180,11 @@ def _digests(records: Iterable[CandidateRecord], history: JournalContents) -> di
 
 
 def _recorded_proposals(history: JournalContents) -> list[CandidateRecord]:
-    """The proposals that were run or judged. On other terms, a search numbered them otherwise."""
-    terms = digest(history.facts.get("terms"))
+    """The proposals stored under the current settings. Others may have had different ids."""
+    settings = digest(history.facts.get("terms"))
     stored = (value for name, value in history.facts.items() if name.startswith(PROPOSAL))
     return [
         CandidateRecord.from_json(form | {"texts": history.candidates[form["texts"]]})
-        for made_on, form in stored
-        if made_on == terms
+        for made_with, form in stored
+        if made_with == settings
     ]

@@ -1,4 +1,4 @@
-"""Adds to the journal what its calls do not say, so that a run's events can be told again."""
+"""Stores the rows, texts and proposals that the report and a replay of the events need."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from textopt_core.protocols.rows import RowReader, Source, source_of
 from textopt_core.utils.json_values import Json, JsonConverter, digest
 
 _MAX_ROW_CHARACTERS = 200_000
-_MOMENTS_IN_A_COMMIT = 128
+_POSITIONS_PER_COMMIT = 128
 _RECENT_CANDIDATES = 256
 PROPOSAL = "proposal "
 
@@ -56,26 +56,26 @@ class Recorder:
 
     def __init__(self, journal: Journal, texts: TextStore, redactor: Redactor) -> None:
         self._journal, self._texts, self._redactor = journal, texts, redactor
-        self._reader, self._terms = RowReader(), ""
-        self._seen: set[str] = set()
-        self._moments: dict[str, RolloutPosition] = {}
+        self._reader, self._settings = RowReader(), ""
+        self._stored_rows: set[str] = set()
+        self._positions: dict[str, RolloutPosition] = {}
         self._proposals: set[int] = set()
 
     def on_event(self, event: Event) -> None:
         with suppress(RunError):  # the next paid call ends a run whose journal cannot be written
             if isinstance(event, RolloutFinished):
-                self._note(event)
-                if len(self._moments) < _MOMENTS_IN_A_COMMIT:
+                self._add_rollout(event)
+                if len(self._positions) < _POSITIONS_PER_COMMIT:
                     return
             elif isinstance(event, RunStarted):
                 self._start(event)
             elif isinstance(event, CandidateRejected | CandidateValidated):
                 self._store_proposal(event.record)
-            self._journal.put_moments(self._moments)
-            self._moments.clear()
+            self._journal.put_positions(self._positions)
+            self._positions.clear()
 
     def _start(self, event: RunStarted) -> None:
-        self._reader, self._terms = event.reader, digest(self._journal.facts["terms"])
+        self._reader, self._settings = event.reader, digest(self._journal.facts["terms"])
         self._store([*event.splits["validation"], *event.splits["test"]])
         self._journal.put(
             start={
@@ -85,31 +85,31 @@ class Recorder:
             }
         )
 
-    def _note(self, event: RolloutFinished) -> None:
+    def _add_rollout(self, event: RolloutFinished) -> None:
         candidate, row, spend = event.candidate, event.outcome.row, event.spend
-        if row.id not in self._seen:
+        if row.id not in self._stored_rows:
             self._store([row])
         if candidate.id not in self._proposals:
             lineage = candidate.parents, candidate.source, candidate.iteration
             self._store_proposal(CandidateRecord(candidate.id, dict(candidate.texts), *lineage))
-        self._moments[rollout_key(self._texts.digest(candidate.texts), row, event.repeat)] = (
+        self._positions[rollout_key(self._texts.digest(candidate.texts), row, event.repeat)] = (
             RolloutPosition(
                 event.iteration, event.phase, spend.metric_calls, spend.cost_usd, spend.seconds
             )
         )
 
     def _store_proposal(self, record: CandidateRecord) -> None:
-        """The stored result is renewed only for a new leader, so a kill would lose these."""
+        """The stored result is rewritten only for a new leader, so a kill would lose proposals."""
         self._proposals.add(record.id)
-        stored = f'["{self._terms}", {self._texts.record_json(record)}]'
-        self._journal.put_bulk(f"{PROPOSAL}{record.id}", stored)
+        stored = f'["{self._settings}", {self._texts.record_json(record)}]'
+        self._journal.put_json(f"{PROPOSAL}{record.id}", stored)
 
     def _store(self, rows: Iterable[Row]) -> None:
         forms = {
             row.id: json.dumps(StoredRow.of(row, self._reader, self._redactor)) for row in rows
         }
         self._journal.put_rows(forms)
-        self._seen.update(forms)
+        self._stored_rows.update(forms)
 
 
 class TextStore:

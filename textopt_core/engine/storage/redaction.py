@@ -31,12 +31,13 @@ class Redactor:
         found.update(secret for model in models for secret in model.secrets)
         forms = {form for each in found if len(each.strip()) >= 6 for form in _forms(each.strip())}
         self._all = sorted(forms, key=lambda form: (-len(form), form))
-        # A stand-in key such as "password" is also a word that real outputs may hold.
-        self._unmistakable = [s for s in self._all if len(s) >= 12 and not s.isdigit()]
-        self._markers = {s: f"{MARKER}{digest(s)[:8]}]" for s in self._unmistakable}
+        # A dummy key such as "password" is also a word that real outputs may hold.
+        self._long = [s for s in self._all if len(s) >= 12 and not s.isdigit()]
+        self._markers = {s: f"{MARKER}{digest(s)[:8]}]" for s in self._long}
 
     def clean(self, text: str, keep: Callable[[str], bool] = lambda secret: False) -> str:
-        for secret in self._unmistakable:
+        """The text without its secrets, apart from those that `keep` accepts."""
+        for secret in self._long:
             if secret in text and not keep(secret):
                 text = text.replace(secret, _HIDDEN)
         return text
@@ -56,7 +57,7 @@ class Redactor:
         return json.loads(self.clean(json.dumps(value)))
 
     def error(self, error: BaseException) -> str:
-        """An exception as short text. Providers echo keys in these, so they are searched harder."""
+        """An exception as short text. Providers echo keys, so anything like a key is hidden."""
         text = f"{type(error).__name__}: {error}".removesuffix(": ")
         for secret in self._all:
             text = text.replace(secret, _HIDDEN)

@@ -13,7 +13,8 @@ from textopt_core.errors import RunError, SetupError
 from textopt_core.utils.json_values import Json
 
 FORMAT = 1
-# A call without a key is an attempt that was paid for but gave no result.
+# A call without a key is an attempt that was paid for but gave no result. `readings` holds the
+# estimates of the budget left, and `moments` holds each rollout's position in the search.
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -62,7 +63,7 @@ def as_setup_error(path: Path | str) -> Iterator[None]:
 
 
 def check_integrity(db: sqlite3.Connection) -> None:
-    """Find damage now: met halfway through a replay, it would cost the stored result."""
+    """Find damage now. A replay that failed halfway would overwrite the stored result."""
     (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":
         raise DamagedJournal(f"it is damaged ({verdict.splitlines()[-1]})")

@@ -34,7 +34,7 @@ _CHECKED_ELSEWHERE = (
 )
 
 
-class Spender(NamedTuple):
+class ModelCaller(NamedTuple):
     """Code that may call models. `models` is None unless it declares them."""
 
     description: str
@@ -44,7 +44,7 @@ class Spender(NamedTuple):
 
 @dataclass(kw_only=True)
 class Task:
-    """The options of anything that pays for rollouts. `optimize` documents them."""
+    """The options that a search and an evaluation share. `optimize` documents them."""
 
     seed_candidate: Mapping[str, str]
     adapter: Adapter
@@ -87,9 +87,14 @@ class Task:
     def budget(self) -> Budget:
         return Budget(self.max_metric_calls, self.max_cost_usd, self.max_seconds)
 
-    def spenders(self) -> list[Spender]:
+    @property
+    def has_time_limit(self) -> bool:
+        """Whether a call may be abandoned while it is still running."""
+        return bool(self.rollout_timeout or self.max_seconds)
+
+    def model_callers(self) -> list[ModelCaller]:
         """The system first, and then whatever writes new texts."""
-        return [Spender("the system", self.adapter, self.adapter.models)]
+        return [ModelCaller("the system", self.adapter, self.adapter.models)]
 
     def components(self) -> dict[str, Component]:
         """The adapter's description of each text, with the user's choices applied."""
@@ -149,13 +154,13 @@ class SearchTask(Task):
                 raise SetupError(f"A reporter needs a method on_event(event): {reporter!r}.")
 
     @property
-    def writer(self) -> Any:
+    def proposer(self) -> Any:
         """The adapter's `propose` or else the reflection model. None if there is neither."""
         return self.reflect if self.adapter.propose is None else self.adapter.propose
 
     @property
     def can_reflect(self) -> bool:
-        return self.writer is not None
+        return self.proposer is not None
 
     def gold(self, datum: Any) -> Any:
         """The row's ideal output, or None."""
@@ -165,13 +170,13 @@ class SearchTask(Task):
         cap = self.max_length
         return cap.get(component) if isinstance(cap, Mapping) else cap
 
-    def spenders(self) -> list[Spender]:
-        writers = {
+    def model_callers(self) -> list[ModelCaller]:
+        proposers = {
             f"the reflection model {name_of(self.reflect)!r}": self.reflect,
             "the adapter's propose": self.adapter.propose,
         }
-        given = [Spender(k, v, models_of(v)) for k, v in writers.items() if v is not None]
-        return super().spenders() + given
+        given = [ModelCaller(k, v, models_of(v)) for k, v in proposers.items() if v is not None]
+        return super().model_callers() + given
 
     def components(self) -> dict[str, Component]:
         components = super().components()

@@ -1,4 +1,4 @@
-"""Everything that is settled, or refused, before any spend."""
+"""A checked task, its fingerprint, and the outline that an optimizer sees before any spend."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Outline:
 
     Attributes:
         training_rows: How many there are, after any automatic split.
-        validation_rows: The same, and so the rollouts that one sweep takes.
+        validation_rows: The same. One full validation takes this many rollouts.
         instructions: The components that may be rewritten.
         demo_components: The components that may be filled with examples.
         can_reflect: There is a reflection model, or an adapter that proposes texts itself.
@@ -107,7 +107,7 @@ class Outline:
         rows = self.training_rows if split == "training" else self.validation_rows
         for name, size in sizes.items():
             if size is not None and size > rows:
-                raise SetupError(f"{name}={size} is more than the {rows} {split} rows.")
+                raise SetupError(f"{option(name, size)} is more than the {rows} {split} rows.")
 
     def require_demos(self, optimizer: object) -> None:
         """Refuse a task that has no place for examples."""

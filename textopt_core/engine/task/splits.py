@@ -15,11 +15,11 @@ from textopt_core.protocols.rows import field_or_function, identity, listed
 from textopt_core.utils.json_values import Json
 from textopt_core.utils.options import option, python_only
 
-MAX_HELD_OUT = 200
-_LEAST_FOR_THREE, _LEAST_FOR_TWO = 20, 4
-# A sweep of the validation set should leave most of a small budget to the search.
-VALIDATIONS_IN_A_BUDGET = 6
-LEAST_HELD_OUT = 10
+_MAX_HELD_OUT = 200
+_MIN_GROUPS_FOR_TEST, _MIN_GROUPS_TO_SPLIT = 20, 4
+# The validation set is sized so that a budget pays for this many full validations.
+VALIDATIONS_PER_BUDGET = 6
+MIN_HELD_OUT = 10
 
 
 @dataclass
@@ -45,12 +45,10 @@ class Splits:
 
 
 def read_rows(task: Task, training_set: Any, validation_set: Any, test_set: Any) -> Splits:
-    """The rows as the user gave them, checked and named by content."""
-    reuse = isinstance(validation_set, str) and validation_set == "reuse_training"
-    sets: dict[Split, Any] = {
-        "validation": None if reuse else validation_set,
-        "test": test_set,
-    }
+    """The rows as the user gave them, checked and identified by content."""
+    if isinstance(validation_set, str) and validation_set == "reuse_training":
+        validation_set = None
+    sets: dict[Split, Any] = {"validation": validation_set, "test": test_set}
     training = checked_rows(task, training_set, "training", "training_set")
     task.adapter.reader.require_field((row.datum for row in training), "training row")
     validation, test = (
@@ -68,14 +66,14 @@ def make_splits(
     The validation set is kept small enough for a search of `max_calls` rollouts.
     """
     splits = Splits(given.training, given.validation, given.test)
-    splits.validation = _without(splits, "validation", given.test)
-    splits.training = _without(splits, "training", given.validation + given.test)
+    splits.validation = _drop_overlap(splits, "validation", given.test)
+    splits.training = _drop_overlap(splits, "training", given.validation + given.test)
     _report_near_duplicates(task, splits)
     if hold_out:
         _hold_out(task, splits, max_calls)
     if not splits.validation:
-        splits.validation = _as(splits.training, "validation")
-        message = "The training rows also picked the winner, so its score overstates it."
+        splits.validation = _in_split(splits.training, "validation")
+        message = "The winner was chosen on the training rows, so its score is too optimistic."
         splits.warnings.append(RunWarning("validation_set_reuses_training", message))
     return splits
 
@@ -87,13 +85,13 @@ def restore_splits(task: Task, given: Splits, stored: Json) -> Splits:
         [rows[id] for id in stored[name]] for name in ("training", "validation")
     )
     splits = Splits(
-        _as(training, "training"),
-        _as(validation, "validation"),
-        given.test or _as([rows[id] for id in stored["test"] if id in rows], "test"),
+        _in_split(training, "training"),
+        _in_split(validation, "validation"),
+        given.test or _in_split([rows[id] for id in stored["test"] if id in rows], "test"),
         [RunWarning(**warning) for warning in stored["warnings"]],
         stored.get("test_groups", {}),
     )
-    splits.test = _without(splits, "test", training + validation)
+    splits.test = _drop_overlap(splits, "test", training + validation)
     if given.test and [row.id for row in splits.test] != stored["test"]:
         splits.warnings = [each for each in splits.warnings if each.code != "near_duplicates"]
         own = splits.validation if given.validation else []  # else they are training rows
@@ -107,7 +105,7 @@ def restore_splits(task: Task, given: Splits, stored: Json) -> Splits:
 
 
 def checked_rows(task: Task, data: Any, split: Split, name: str) -> list[Row]:
-    """The rows of the argument called `name`, checked and named by content."""
+    """The rows of the argument called `name`, checked and identified by content."""
     name_row = field_or_function(task.instance_id)
     rows = []
     for index, datum in enumerate(listed(data, name)):
@@ -127,7 +125,7 @@ def checked_rows(task: Task, data: Any, split: Split, name: str) -> list[Row]:
 
 def groups_of(task: Task, rows: list[Row]) -> dict[str, int]:
     """The number of each row's group, by its id: by `group_by`, or else by near-duplicate text."""
-    return _numbered(rows, _grouping(task, rows), range(len(rows)))
+    return _group_numbers(rows, _grouping(task, rows), range(len(rows)))
 
 
 def distinct(rows: list[Row]) -> list[Row]:
@@ -135,11 +133,17 @@ def distinct(rows: list[Row]) -> list[Row]:
     return list({row.id: row for row in rows}.values())
 
 
-def _as(rows: list[Row], split: Split) -> list[Row]:
+def sample_rows(rows: Sequence[Row], count: int) -> list[Row]:
+    """A pseudo-random sample by id, in the rows' order. It is a subset of every larger sample."""
+    chosen = set(sorted(rows, key=lambda row: row.id)[:count])
+    return [row for row in rows if row in chosen]
+
+
+def _in_split(rows: list[Row], split: Split) -> list[Row]:
     return [row if row.split == split else replace(row, split=split) for row in rows]
 
 
-def _without(splits: Splits, split: Split, others: list[Row]) -> list[Row]:
+def _drop_overlap(splits: Splits, split: Split, others: list[Row]) -> list[Row]:
     rows, taken = splits.by_name()[split], {row.id for row in others}
     kept = [row for row in rows if row.id not in taken]
     if rows and not kept:
@@ -156,7 +160,7 @@ def _grouping(task: Task, rows: list[Row]) -> Grouping:
     return Grouping.of([row.datum for row in rows], task.adapter.reader, task.group_by)
 
 
-def _numbered(rows: list[Row], grouping: Grouping, wanted: Sequence[int]) -> dict[str, int]:
+def _group_numbers(rows: list[Row], grouping: Grouping, wanted: Sequence[int]) -> dict[str, int]:
     numbers = {grouping.groups[index]: index for index in wanted}
     return {rows[index].id: numbers[grouping.groups[index]] for index in wanted}
 
@@ -167,11 +171,11 @@ def _report_near_duplicates(task: Task, splits: Splits) -> None:
     rows = splits.training + splits.validation + splits.test
     places = consecutive(splits.by_name().values())
     grouping = _grouping(task, rows)
-    splits.test_groups = _numbered(rows, grouping, places[-1])
+    splits.test_groups = _group_numbers(rows, grouping, places[-1])
     if leaked := len(grouping.leaks(places)):
         message = (
-            f"{leaked} held-out row(s) have a near-duplicate, or a row of their group, in a less "
-            "held-out split, so scores may overstate what new rows will get."
+            f"{leaked} held-out row(s) have a near-duplicate, or a row of their group, in "
+            "another split, so scores may overstate what new rows will get."
             + python_only(" textopt.check_splits lists them.")
         )
         splits.warnings.append(RunWarning("near_duplicates", message))
@@ -181,14 +185,14 @@ def _hold_out(task: Task, splits: Splits, max_calls: int | None) -> None:
     rows = distinct(splits.training)
     grouping = _grouping(task, rows)
     count = len(set(grouping.groups))
-    if count < _LEAST_FOR_TWO:
+    if count < _MIN_GROUPS_TO_SPLIT:
         return
-    three_ways = not splits.test and count >= _LEAST_FOR_THREE
-    test_size = min(MAX_HELD_OUT, len(rows) // 4) if three_ways else 0
-    validation_size = min(MAX_HELD_OUT, len(rows) // 4 if three_ways else len(rows) * 2 // 5)
+    three_ways = not splits.test and count >= _MIN_GROUPS_FOR_TEST
+    test_size = min(_MAX_HELD_OUT, len(rows) // 4) if three_ways else 0
+    validation_size = min(_MAX_HELD_OUT, len(rows) // 4 if three_ways else len(rows) * 2 // 5)
     if max_calls is not None:
         validation_size = min(
-            validation_size, max(LEAST_HELD_OUT, max_calls // VALIDATIONS_IN_A_BUDGET)
+            validation_size, max(MIN_HELD_OUT, max_calls // VALIDATIONS_PER_BUDGET)
         )
     assigned = grouping.assign([test_size, validation_size], task.seed)
     test, validation, training = ([rows[index] for index in indexes] for indexes in assigned)
@@ -201,9 +205,9 @@ def _hold_out(task: Task, splits: Splits, max_calls: int | None) -> None:
     )
     if repeats := len(splits.training) - len(rows):
         notes.insert(0, f"{repeats} exact repeat(s) were removed.")
-    splits.training, splits.validation = training, _as(validation, "validation")
-    splits.test = splits.test or _as(test, "test")
-    splits.test_groups |= _numbered(rows, grouping, assigned[0])
+    splits.training, splits.validation = training, _in_split(validation, "validation")
+    splits.test = splits.test or _in_split(test, "test")
+    splits.test_groups |= _group_numbers(rows, grouping, assigned[0])
     message = (
         f"The rows were split by group into {len(training)} for training, {len(validation)} for "
         f"validation and {len(test) or 'none'} for the test."
