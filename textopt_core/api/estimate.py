@@ -20,6 +20,7 @@ from textopt_core.run.planning import OptimizeOptions, make_plan, read_options
 from textopt_core.run.result import Result
 from textopt_core.utils.formatting import Printable, fact
 from textopt_core.utils.json_values import JsonConverter, as_text
+from textopt_core.utils.options import option
 
 # A longer run is rehearsed this far, and the rest is taken to go alike.
 _HORIZON, _LEAST_BUDGETS_IN_HORIZON = 10_000, 10
@@ -59,7 +60,7 @@ class Estimate(Printable):
 
     def _lines(self) -> Iterator[str]:
         search = (
-            "as many rollouts as max_seconds, or a cost that only the calls report, allows"
+            f"unknown: it runs until {option('max_seconds')} or {option('max_cost_usd')} stops it"
             if self.rollouts is None
             else f"about {self.rollouts:,} rollouts and {self.reflections:,} reflections, for "
             f"{self.proposals:,} proposals"
@@ -69,7 +70,8 @@ class Estimate(Printable):
         yield fact("Search", search)
         yield fact("Test", f"at most {self.test_rollouts:,} rollouts")
         yield fact("Cost", "unknown" if self.cost_usd is None else f"roughly ${self.cost_usd:,.4f}")
-        yield fact("Least", f"max_metric_calls={self.least_metric_calls} pays for one proposal")
+        least = option("max_metric_calls", self.least_metric_calls)
+        yield fact("Least", f"{least} pays for one proposal")
 
 
 def estimate(

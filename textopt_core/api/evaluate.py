@@ -28,7 +28,7 @@ from textopt_core.protocols.result import Gain, RunWarning
 from textopt_core.run.result import Result
 from textopt_core.utils.formatting import fact, number
 from textopt_core.utils.json_values import to_json
-from textopt_core.utils.options import require_at_least
+from textopt_core.utils.options import option, require_at_least
 
 Texts: TypeAlias = Mapping[str, str]
 _CLASSES_SHOWN = 10
@@ -156,8 +156,8 @@ async def _evaluate(
     ]
     if task.max_metric_calls is not None and task.max_metric_calls < len(trials):
         raise SetupError(
-            f"max_metric_calls={task.max_metric_calls} cannot pay for this evaluation, which needs "
-            f"{len(trials)}. Raise it, or pass fewer rows."
+            f"{option('max_metric_calls', task.max_metric_calls)} cannot pay for this evaluation, "
+            f"which needs {len(trials)}. Raise it, or pass fewer rows."
         )
 
     async def job(measuring: Measuring) -> Evaluation:

@@ -21,7 +21,7 @@ from textopt_core.protocols.result import RunWarning
 from textopt_core.run.result import Result
 from textopt_core.utils.formatting import fact, number
 from textopt_core.utils.json_values import Json, to_json
-from textopt_core.utils.options import require_at_least
+from textopt_core.utils.options import option, require_at_least
 
 
 @dataclass(frozen=True)
@@ -189,8 +189,9 @@ def _prepare(
             taken = set(candidate.held_out_inputs[split])
             if found := [index for index, each in enumerate(inputs) if each in taken]:
                 raise SetupError(
-                    f"{len(found)} of {name}, from {name}[{found[0]}] on, are the run's {split} "
-                    f"rows, which {reason}. Harvest from its training rows, or from new ones."
+                    f"{len(found)} of {option(name)}, from {option(f'{name}[]', found[0])} on, are "
+                    f"the run's {split} rows, which {reason}. Harvest from its training rows, "
+                    "or from new ones."
                 )
     return task, distinct(data)
 
@@ -238,7 +239,7 @@ def _warnings(outcomes: list[Outcome], is_empty: bool) -> Iterator[RunWarning]:
     scores = [each.score for each in outcomes if each.score is not None]
     if is_empty:
         advice = (
-            f" The best scored {max(scores):g}: improve the texts, or set min_score."
+            f" The best scored {max(scores):g}: improve the texts, or set {option('min_score')}."
             if scores
             else ""
         )

@@ -11,6 +11,7 @@ from textopt_core.measurement.near_duplicates import main_texts
 from textopt_core.measurement.splitting import Grouping, consecutive, describe_missing
 from textopt_core.protocols.rows import RowKey, RowReader, field_or_function, identity, listed
 from textopt_core.utils.formatting import Printable, fact, quoted
+from textopt_core.utils.options import option
 
 _NAMES = ("training", "validation", "test")
 _LEAKS_SHOWN = 3
@@ -132,7 +133,7 @@ def split(
         if size and not assigned[name]:
             raise SetupError(
                 f"None of the {groups} group(s) can be spared for a {name} set of {size} row(s). "
-                f"Raise {name}=, or name smaller groups with group_by=."
+                f"Raise {option(name)}, or name smaller groups with {option('group_by')}."
             )
     sets = sum(map(bool, assigned.values()))
     training_set, validation_set, test_set = ([data[i] for i in each] for each in assigned.values())
@@ -186,4 +187,4 @@ def _size(name: str, wanted: float, data: list[Any]) -> int:
         return wanted
     if isinstance(wanted, float) and 0 <= wanted < 1:
         return max(1, round(wanted * len(data))) if wanted else 0
-    raise SetupError(f"{name} must be a share under 1 or a number of rows, not {wanted!r}.")
+    raise SetupError(f"{option(name)} must be a share under 1 or a number of rows, not {wanted!r}.")

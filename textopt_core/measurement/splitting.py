@@ -14,6 +14,7 @@ from textopt_core.measurement.near_duplicates import near_duplicate_groups
 from textopt_core.protocols.rows import RowKey, RowReader, field_or_function
 from textopt_core.utils.formatting import quoted
 from textopt_core.utils.json_values import JsonConverter, as_text
+from textopt_core.utils.options import option
 
 
 @dataclass(frozen=True)
@@ -129,5 +130,6 @@ def _hashable(group: Hashable) -> Hashable:
     try:
         hash(group)
     except TypeError:
-        raise SetupError(f"group_by must give each row a hashable value, not {group!r}.") from None
+        message = f"{option('group_by')} must give each row a hashable value, not {group!r}."
+        raise SetupError(message) from None
     return group

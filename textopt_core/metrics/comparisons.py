@@ -20,7 +20,7 @@ from textopt_core.protocols.records import Score
 from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.text_model import as_reply
 from textopt_core.utils.json_values import Json, as_text, to_json
-from textopt_core.utils.options import require_at_least
+from textopt_core.utils.options import option, require_at_least
 from textopt_core.utils.reasoning import text_blocks, without_reasoning
 
 # What precedes the result of a worked solution.
@@ -172,9 +172,10 @@ class NumberMatch(_Comparison):
             )
         if len(values := found[-1].values) > 1:
             choices = " or ".join(f"{float(value):.15g}" for value in sorted(values))
+            point, comma = option("decimal", '"."'), option("decimal", '","')
             raise SetupError(
                 f"{subject} could be {choices}. Write it as a plain number or, if the decimal "
-                'mark is in doubt, use NumberMatch(decimal=".") or NumberMatch(decimal=",").'
+                f"mark is in doubt, set {point} or {comma}."
             )
         return found[-1]
 

@@ -13,6 +13,7 @@ from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.demos import Demo, demo_origin, parse_demos
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.utils.json_values import JsonConverter, as_text
+from textopt_core.utils.options import python_only
 
 DemoSet: TypeAlias = dict[str, list[Demo]]
 
@@ -158,8 +159,8 @@ def new_demos(
 def warn_of_empty_harvest(search: Search) -> None:
     search.warn(
         "empty_harvest",
-        "A harvest found no rollout good enough to be a demo. Lower demo_min_score, or give the "
-        "rows reference answers.",
+        "A harvest found no rollout good enough to be a demo. Give the rows reference answers"
+        f"{python_only(', or lower demo_min_score')}.",
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from textopt_core.errors import SetupError
 from textopt_core.utils.copying import copied
 from textopt_core.utils.json_values import JsonConverter, digest
+from textopt_core.utils.options import option, python_only
 
 RowKey: TypeAlias = str | Callable[[Any], Hashable]
 """The name of a field, or a function of a row."""
@@ -54,7 +55,8 @@ class RowReader:
     def require_field(self, data: Iterable[Any], what: str) -> None:
         """Refuse a field that the user named and no row has."""
         if self.field != RowReader.field and all(self.expected(datum) is None for datum in data):
-            raise SetupError(f"expected={self.field!r}, but no {what} has such a field.")
+            setting = option("expected", repr(self.field))
+            raise SetupError(f"{setting} is set, but no {what} has such a field.")
 
     def require_expected(self, datum: Any) -> None:
         """Refuse a row that has no reference answer."""
@@ -62,7 +64,7 @@ class RowReader:
             names = ", ".join(map(repr, fields_of(datum) or ())) or "none"
             raise SetupError(
                 f"it has no reference answer in {self.field!r} (its fields: {names}). "
-                "Name the field that holds it with expected=."
+                f"Name the field that holds it with {option('expected', '...')}."
             )
 
 
@@ -81,9 +83,9 @@ def fields_of(datum: Any) -> Mapping[str, Any] | None:
 def listed(data: Any, name: str) -> list[Any]:
     """The rows of the argument called `name`."""
     if isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable):
-        raise SetupError(f"{name} must be a list of rows, not a {type(data).__name__}.")
+        raise SetupError(f"{option(name)} must be a list of rows, not a {type(data).__name__}.")
     if hasattr(data, "columns"):  # iterating a data frame gives its columns
-        raise SetupError(f'{name} must be a list of rows: pass frame.to_dict("records").')
+        raise SetupError(f'{option(name)} must be a list of rows: pass frame.to_dict("records").')
     return list(data)
 
 
@@ -93,7 +95,9 @@ def identity(datum: Any, name_row: Callable[[Any], Hashable] | None) -> str:
         return digest(datum)
     except (TypeError, ValueError) as error:
         if name_row is None:
-            raise SetupError(f"{error}. Pass instance_id= to name each row.") from None
+            raise SetupError(
+                f"{error}." + python_only(" Pass instance_id= to name each row.")
+            ) from None
         return digest(["named", str(name_row(datum))])
 
 

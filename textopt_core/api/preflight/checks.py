@@ -19,6 +19,7 @@ from textopt_core.metrics.judge import Judge
 from textopt_core.protocols.records import Outcome
 from textopt_core.protocols.result import stopped
 from textopt_core.utils.formatting import number, quoted
+from textopt_core.utils.options import option, python_only
 
 SEED, EMPTIED, PADDED = "seed", "emptied", "padded"
 
@@ -57,7 +58,9 @@ def assess(measurements: Measurements, measuring: Measuring) -> Preflight:
         findings = checks.findings()
     else:
         problem = f"The checks were cut short: {stopped(measuring.stop_reason)}."
-        findings = [Finding("incomplete", problem, "Run it again on the same run_dir.")]
+        findings = [
+            Finding("incomplete", problem, f"Run it again with the same {option('run_dir')}.")
+        ]
     scores = checks.seed_scores
     return Preflight(
         findings=sorted(findings, key=lambda finding: not finding.blocking),
@@ -119,7 +122,7 @@ class _Checks:
     def _data(self) -> Iterator[Finding]:
         for warning in self._measurements.splits.warnings:
             if warning.code in ("near_duplicates", "validation_set_reuses_training"):
-                fix = "Make sets that share no group of rows, as textopt.split does."
+                fix = "Make sets that share no group of rows." + python_only(" Use textopt.split.")
                 yield Finding(warning.code, warning.message, fix, blocking=False)
         samples = self._measurements.samples
         if len(self.seed_scores) < _ENOUGH_MEASURED * len(samples):
@@ -196,9 +199,15 @@ class _Checks:
         at_the_top = sum(score >= scale.high for score in scores) >= _NEARLY_ALL * len(scores)
         near_the_top = self._is_declared and mean >= scale.high - _NEAR_THE_TOP * scale.span
         can_move = self._controls_differ()
-        prove = "Pass controls= with a better candidate, to see that the metric can tell."
+        prove = "Check that the metric gives a better output a higher score." + python_only(
+            " To do so, pass controls= with a better candidate."
+        )
         if (at_the_top or near_the_top) and (not scale.is_constant or mean == 1):
-            advice = "" if self._is_declared else " If the scale goes higher, pass score_range."
+            advice = (
+                ""
+                if self._is_declared
+                else python_only(" If the scale goes higher, pass score_range.")
+            )
             fix = f"Use harder rows, or a stricter metric.{advice}"
             yield Finding("seed_saturated", f"{seed}, the top of the scale: nothing to gain.", fix)
         elif max(scores) <= scale.low and (not scale.is_constant or mean == 0):
@@ -230,7 +239,7 @@ class _Checks:
     def _sizes(self) -> Iterator[Finding]:
         if not self._measurements.splits.test:
             problem = "There are no test rows, so a run will claim no gain."
-            yield Finding("no_test_rows", problem, "Pass a test_set.", blocking=False)
+            yield Finding("no_test_rows", problem, f"Pass {option('test_set')}.", blocking=False)
         elif self.seed_scores:
             room = self._scale.high - fmean(self.seed_scores)
             least = self.smallest["test"]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from textopt_core.engine.measuring import Measured
 from textopt_core.utils.formatting import fact, number
+from textopt_core.utils.options import option
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Preflight(Measured):
             yield fact("Spread", f"the seed scores {ends}; the controls span {number(self.span)}")
         yield fact("Noise", f"{number(self.noise)} (standard deviation of a row's score)")
         if self.agreement is None:
-            yield fact("Labels", "not checked: pass labels=")
+            yield fact("Labels", f"not checked: pass {option('labels', '...')}")
         else:
             yield fact("Labels", f"the metric ranks {self.agreement:.0%} of pairs as you do")
         gains = [

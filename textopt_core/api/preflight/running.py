@@ -23,7 +23,7 @@ from textopt_core.metrics.comparisons import mentions
 from textopt_core.protocols.adapter import Adapter, Rollout, RolloutContext
 from textopt_core.protocols.records import Outcome, Row, Step
 from textopt_core.utils.json_values import digest, to_json
-from textopt_core.utils.options import require_at_least
+from textopt_core.utils.options import option, require_at_least
 
 _FEWEST_ROWS = 8
 _ASK_FOR_PADDING = (
@@ -91,7 +91,9 @@ async def _preflight(
     labelled = _labelled(task, labels)
     grader = _MetricOnly(adapter) if isinstance(adapter, ScoredAdapter) else None
     if labelled and not grader:
-        raise SetupError("labels= needs an adapter that takes score=, so that it can grade alone.")
+        raise SetupError(
+            f"{option('labels')} needs an adapter whose metric can be called by itself."
+        )
     calls_a_row = repeats + len(others) + (grader is not None)
     rows = _sample(task, distinct(splits.validation), max_rows, calls_a_row, len(labelled))
 
@@ -134,7 +136,9 @@ preflight, apreflight = entry_points(_preflight)
 def _splits(task: Task, training: Any, validation: Any, test: Any) -> Splits:
     """The splits of the search to come, whose budget is not this one."""
     if training is None and validation is None:
-        raise SetupError("Give the rows: training_set, validation_set or both.")
+        raise SetupError(
+            f"Give the rows: {option('training_set')}, {option('validation_set')} or both."
+        )
     if training is not None:
         given = read_rows(task, training, validation, test)
         return make_splits(task, given, hold_out=validation is None)
@@ -174,7 +178,7 @@ def _labelled(task: Task, labels: Iterable[Any] | None) -> list[tuple[Row, float
         if not is_triple or not hasattr(each[2], "__float__") or math.isnan(each[2]):
             raise SetupError(f"labels[{index}] must be (row, output, your score as a number).")
     if len({label for _, _, label in given}) < 2:
-        raise SetupError("labels must hold both better and worse outputs.")
+        raise SetupError(f"{option('labels')} must hold both better and worse outputs.")
     labelled = []
     for index, (datum, output, label) in enumerate(given):
         [row] = checked_rows(task, [datum], "validation", f"labels[{index}]")
@@ -200,7 +204,8 @@ def _sample(task: Task, rows: list[Row], most: int, calls_a_row: int, labels: in
     if (cap := task.max_metric_calls) is not None:
         if cap < (least := min(count, _FEWEST_ROWS) * calls_a_row + labels):
             raise SetupError(
-                f"max_metric_calls={cap} cannot pay for a pre-flight, which needs at least {least}."
+                f"{option('max_metric_calls', cap)} cannot pay for a pre-flight, which needs at "
+                f"least {least}."
             )
         count = min(count, (cap - labels) // calls_a_row)
     return random.Random(task.seed).sample(rows, len(rows))[:count]
