@@ -2,7 +2,7 @@ import pytest
 
 import textopt_core as textopt
 from helpers import run
-from textopt_core.optimizers.gepa.frontier import Frontier
+from textopt_core.optimizers.gepa.population import Frontier
 from textopt_core.testing import KeywordTask
 
 

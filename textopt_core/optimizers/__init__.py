@@ -1,1 +1,1 @@
-"""The searches. Each only decides; the engine does the rest."""
+"""The search algorithms. Budgets, retries, caching and resuming are left to the engine."""

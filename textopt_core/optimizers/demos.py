@@ -1,4 +1,4 @@
-"""Where few-shot examples come from: the rows' own answers, and rollouts that scored well."""
+"""Builds few-shot examples: labelled ones from reference answers, harvested ones from rollouts."""
 
 from __future__ import annotations
 
@@ -17,28 +17,28 @@ from textopt_core.utils.options import python_only
 
 DemoSet: TypeAlias = dict[str, list[Demo]]
 
-MOST_LABELLED = 24
-_FEWEST_LABELLED = 8
+_MAX_LABELLED = 24
+_MIN_LABELLED = 8
 
 
 def by_label(search: Search, rows: Iterable[Row]) -> list[list[Row]]:
     """The rows that have an answer, grouped by it."""
-    groups, plain = defaultdict(list), JsonConverter()
+    groups, to_json = defaultdict(list), JsonConverter()
     for row in rows:
         if (answer := search.task.gold(row.datum)) is not None:
-            groups[as_text(plain(answer))].append(row)
+            groups[as_text(to_json(answer))].append(row)
     return list(groups.values())
 
 
 def labelled_count(groups: Sequence[Sequence[Row]]) -> int:
-    """Two examples a class, within bounds. Free-text answers are not classes."""
+    """The default size of a labelled set: two examples per class, from 8 to 24."""
     if not are_classes(groups, sum(map(len, groups))):
-        return _FEWEST_LABELLED
-    return max(_FEWEST_LABELLED, min(MOST_LABELLED, 2 * len(groups)))
+        return _MIN_LABELLED
+    return max(_MIN_LABELLED, min(_MAX_LABELLED, 2 * len(groups)))
 
 
 def rows_in_turn(search: Search, groups: Sequence[Sequence[Row]], count: int) -> list[Row]:
-    """Random rows, taking each class in turn, so that any first few are balanced."""
+    """A stratified sample, drawn round-robin from the classes so that every prefix is balanced."""
     rng = search.rng
     chosen = rng.sample(groups, min(count, len(groups)))
     turns = zip_longest(*(rng.sample(group, min(count, len(group))) for group in chosen))
@@ -67,9 +67,9 @@ def labelled_demo(
         and (seen := harvested_demo(search.task.adapter, component, outcome))
     ):
         given = seen.input
-    plain = JsonConverter()
-    demo = Demo(plain(given), plain(answer), search.origin(row))
-    return None if given is None or plain.cut else demo
+    to_json = JsonConverter()
+    demo = Demo(to_json(given), to_json(answer), search.origin(row))
+    return None if given is None or to_json.cut else demo
 
 
 def harvested_demo(adapter: Adapter, component: str, outcome: Outcome) -> Demo | None:
@@ -77,12 +77,12 @@ def harvested_demo(adapter: Adapter, component: str, outcome: Outcome) -> Demo |
     step = next((each for each in outcome.steps if each.component == component), None)
     if step is None or outcome.cut:
         return None
-    plain, row = JsonConverter(), outcome.row
+    to_json, row = JsonConverter(), outcome.row
     given = step.input
     if given is None:
-        given = plain(adapter.demo_input(component, row.datum))
+        given = to_json(adapter.demo_input(component, row.datum))
     output = outcome.output if step.output is None else step.output
-    usable = given is not None and output is not None and not plain.cut
+    usable = given is not None and output is not None and not to_json.cut
     return Demo(given, output, demo_origin(adapter.reader, row)) if usable else None
 
 
@@ -93,14 +93,17 @@ async def labelled_set(
     known: Mapping[Row, Outcome] | None = None,
     most_rollouts: int | None = None,
 ) -> DemoSet:
-    """The rows' answers as demos. Free, unless rollouts must show what the final step is given."""
+    """Demos made of the rows' reference answers.
+
+    This costs rollouts only if the final step's input is produced by earlier steps.
+    """
     seen = dict(known or {})
     finals = [name for name in search.demo_components if search.components[name].final]
     unknown = [
         r for r in rows if r not in seen and not all(labelled_demo(search, n, r) for n in finals)
     ]
     seen |= {o.row: o for o in await search.evaluate(candidate, unknown[:most_rollouts], "harvest")}
-    return _without_gaps(
+    return _drop_missing(
         {name: [labelled_demo(search, name, row, seen.get(row)) for row in rows] for name in finals}
     )
 
@@ -111,7 +114,7 @@ def harvested_set(
     """Demos for every step from the best of these rollouts, the highest scores first."""
     good = [outcome for outcome in outcomes if search.scale.is_good(outcome, min_score)]
     best = sorted(good, key=search.scale.rank_value, reverse=True)[:count]
-    return _without_gaps(
+    return _drop_missing(
         {
             name: [harvested_demo(search.task.adapter, name, o) for o in best]
             for name in search.demo_components
@@ -129,14 +132,14 @@ async def harvest(
     """Run `candidate` on rows until `count` rollouts are good enough to be demos."""
     outcomes: list[Outcome] = []
     left, missing = iter(rows), count
-    while missing > 0 and (wave := list(islice(left, max(missing, len(outcomes) // 2)))):
-        outcomes += await search.evaluate(candidate, wave, "harvest")
+    while missing > 0 and (batch := list(islice(left, max(missing, len(outcomes) // 2)))):
+        outcomes += await search.evaluate(candidate, batch, "harvest")
         missing = count - sum(search.scale.is_good(each, min_score) for each in outcomes)
     return harvested_set(search, outcomes, count, min_score)
 
 
 def blocks_of(search: Search, candidate: Candidate) -> DemoSet:
-    """The demos that a candidate has."""
+    """The demos in each of a candidate's demo components."""
     return {name: parse_demos(candidate.texts[name]) for name in search.demo_components}
 
 
@@ -164,6 +167,6 @@ def warn_of_empty_harvest(search: Search) -> None:
     )
 
 
-def _without_gaps(demos: dict[str, list[Demo | None]]) -> DemoSet:
+def _drop_missing(demos: dict[str, list[Demo | None]]) -> DemoSet:
     found = {name: [demo for demo in each if demo] for name, each in demos.items()}
     return {name: each for name, each in found.items() if each}

@@ -24,7 +24,9 @@ _TYPE_NAMES = {
     "callable_type": "a function",
     "float_type": "a number",
     "int_type": "a whole number",
+    "sequence_str": "a list",
     "string_type": "text",
+    "too_short": "a list that is not empty",
 }
 
 # The command sets this, so that messages name its flags. It gives None for an option with no flag.

@@ -1,4 +1,4 @@
-"""Other ways to ask for a revision, so that proposals from one parent differ."""
+"""Alternative reflection prompts, which make the proposals from one parent more diverse."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def build_simplify_prompt(request: ReflectionRequest) -> str:
     It counters the growth that the default prompt brings. Alone it teaches little that is new, so
     rotate it with others in `GepaOptimizer(reflection_strategies=...)`.
     """
-    return _asking(
+    return _reflection_prompt(
         request,
         "Make the instruction shorter and plainer. Remove what repeats, what conflicts and what "
         "the runs show to mislead. Keep whatever a good answer depends on.",
@@ -30,7 +30,7 @@ def build_generalize_prompt(request: ReflectionRequest) -> str:
     Use it when the audit finds copied facts or one-row rules. It needs a minibatch with several
     failures to generalize from.
     """
-    return _asking(
+    return _reflection_prompt(
         request,
         "Find what the lost points have in common, and state it as a principle that also holds for "
         "inputs that are not shown. Replace rules about single cases with the principle behind "
@@ -43,7 +43,7 @@ def build_rewrite_prompt(request: ReflectionRequest) -> str:
 
     It can leave a poor structure behind, but may drop rules that the minibatch does not exercise.
     """
-    return _asking(
+    return _reflection_prompt(
         request,
         "Start again. Work out from the runs what the task needs, and write the instruction that "
         "you would have written for it, with a structure and wording of your own. Carry over the "
@@ -54,7 +54,7 @@ def build_rewrite_prompt(request: ReflectionRequest) -> str:
 def diverse_reflection_strategies() -> tuple[PromptBuilder, ...]:
     """The default, simplifying, generalizing and rewriting prompt builders, in that order.
 
-    Pass them as `GepaOptimizer(reflection_strategies=...)`, to keep one parent's proposals apart.
+    Pass them as `GepaOptimizer(reflection_strategies=...)`, to get more diverse proposals.
     """
     return (
         build_reflection_prompt,
@@ -64,5 +64,5 @@ def diverse_reflection_strategies() -> tuple[PromptBuilder, ...]:
     )
 
 
-def _asking(request: ReflectionRequest, wish: str) -> str:
-    return frame(request, runs_section(request), rejected_section(request), wish)
+def _reflection_prompt(request: ReflectionRequest, task: str) -> str:
+    return frame(request, runs_section(request), rejected_section(request), task)

@@ -1,4 +1,4 @@
-"""Optuna's tree-structured Parzen estimator, over one choice from each menu."""
+"""Optuna's tree-structured Parzen estimator (TPE) over categorical parameters."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 
 class Surrogate:
-    """Suggests a place in each menu, and learns from the scores that it is told."""
+    """Suggests an index below each parameter's size, and learns from the scores of its trials."""
 
     def __init__(
         self, sizes: Mapping[str, int], *, multivariate: bool, startup: int, seed: int
@@ -37,11 +37,11 @@ class Surrogate:
         return {name: self._trial.params[name] for name in self._space}
 
     def tell(self, score: float) -> None:
-        """The score of what was last suggested."""
+        """Record the score of the latest suggestion."""
         self._study.tell(self._trial, score)
 
     def observe(self, choices: dict[str, int], score: float) -> None:
-        """A score that was not asked for."""
+        """Record a score for choices that were not suggested."""
         self._study.add_trial(
             self._create_trial(params=choices, distributions=self._space, value=score)
         )
