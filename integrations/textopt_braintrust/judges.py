@@ -14,7 +14,7 @@ from typing import Any
 from textopt_braintrust import private
 from textopt_common.models import use_packaged_model_data
 from textopt_core import Model, SetupError, record_usage
-from textopt_core.integration import JsonConverter, as_async, digest
+from textopt_core.integration import JsonConverter, as_async, digest, option
 
 LOOP: ContextVar[asyncio.AbstractEventLoop] = ContextVar("textopt_judge_loop")
 _MODERATION = "moderation"
@@ -53,8 +53,9 @@ def _client_of(scorer: Any) -> Any:
         endpoint = scorer.extra_args.get("base_url")
         if not endpoint and not os.environ.get("OPENAI_BASE_URL"):
             raise SetupError(
-                f"{private.scorer_name(scorer)} calls a model, and without a client autoevals would send "
-                "your data and key to Braintrust's gateway. Give it one: client=OpenAI()."
+                f"{private.scorer_name(scorer)} calls a model, and without a client autoevals "
+                "would send your data and key to Braintrust's gateway. Give it one: "
+                f"{option('client', 'OpenAI()')}."
             )
         client = oai.prepare_openai(api_key=scorer.extra_args.get("api_key"), base_url=endpoint)
     return client.openai if isinstance(client, oai.LLMClient) else client

@@ -16,8 +16,6 @@ from typing import Any
 
 import click
 
-from textopt_cli.wording import in_flags
-
 
 class Exit(IntEnum):
     OK = 0
@@ -68,7 +66,7 @@ class Console:
             self.tell(f"To resume: {resume}")
 
     def fail(self, message: str, code: Exit, as_json: bool) -> None:
-        line = " ".join(in_flags(message).split())
+        line = " ".join(message.split())
         self.tell(f"Error: {line}")
         self.finish(CommandResult("", {"error": line}, code), as_json)
 

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from io import TextIOWrapper
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import click
 
 from textopt_cli.console import CommandResult, Console, Exit
+from textopt_cli.flags import as_flag
 
 
 class Command(click.Command):
@@ -23,7 +25,9 @@ class Command(click.Command):
         console: Console = ctx.obj
         as_json = ctx.params["json"]
         from textopt_core import RunError, TextoptError
+        from textopt_core.integration import OPTION_SPELLING
 
+        ctx.call_on_close(partial(OPTION_SPELLING.reset, OPTION_SPELLING.set(as_flag)))
         try:
             outcome = self._run(SimpleNamespace(**ctx.params), console)
         except RunError as error:

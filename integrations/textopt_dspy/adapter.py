@@ -10,7 +10,13 @@ from typing import Any
 import dspy
 
 from textopt_core import Adapter, Component, Model, Rollout, RolloutContext, SetupError, Step
-from textopt_core.integration import as_async, check_names, refuse_answered, without_reasoning
+from textopt_core.integration import (
+    as_async,
+    check_names,
+    option,
+    refuse_answered,
+    without_reasoning,
+)
 from textopt_dspy import program
 from textopt_dspy.copying import Copier
 from textopt_dspy.metric import ProgramMetric
@@ -34,7 +40,7 @@ class DSPyAdapter(Adapter):
             labels.
         to_input: Maps a row to the module's arguments, if those are not its inputs.
         final: The predictors that give the program's output, and so may have labelled demos.
-        sample_row: A row whose labels help to identify the final predictor, if `final` is not given.
+        sample_row: A row whose labels identify the final predictor, if `final` is not given.
 
     Attributes:
         seed_candidate: The texts of `module`.
@@ -102,7 +108,8 @@ class DSPyAdapter(Adapter):
             if name in self.reader.outputs:
                 raise SetupError(
                     f"its input holds {name!r}, which the program should answer. "
-                    f"Pass expected={name!r}, or map the row with to_input=."
+                    f"Pass {option('expected', repr(name))}, or map the row with "
+                    f"{option('to_input', '...')}."
                 )
         try:
             self._signature.bind(None, **given)
@@ -112,7 +119,8 @@ class DSPyAdapter(Adapter):
         except TypeError as error:
             raise SetupError(
                 f"its input {list(given)} does not fit the module: {error}. Name the reference "
-                "answer with expected=, or map the row with to_input=."
+                f"answer with {option('expected', '...')}, or map the row with "
+                f"{option('to_input', '...')}."
             ) from None
         self._metric.common.check_row(datum)
 

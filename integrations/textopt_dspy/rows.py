@@ -9,7 +9,7 @@ from typing import Any
 import dspy
 
 from textopt_core import SetupError
-from textopt_core.integration import RowReader, fields_of
+from textopt_core.integration import RowReader, fields_of, option
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class ExampleReader(RowReader):
         if (fields := _fields(given)) is None:
             raise SetupError(
                 f"a module takes named arguments, not a {type(given).__name__}. "
-                "Map the row to a dict with to_input=."
+                f"Map the row to a dict with {option('to_input', '...')}."
             )
         return {name: value for name, value in fields.items() if name != self.field}
 

@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableParallel, RunnablePassthrough, Runn
 from langchain_core.runnables.base import RunnableBindingBase
 
 from textopt_core import SetupError
-from textopt_core.integration import refuse_answered
+from textopt_core.integration import option, refuse_answered
 from textopt_langchain.private import input_keys
 
 
@@ -56,7 +56,7 @@ class InputNeeds:
         if self.whole:
             raise SetupError(
                 f"the chain puts its whole input into {{{self.whole}}}, so the model would be sent "
-                "a dict. Pass to_input= a function that returns the row's text."
+                f"a dict. Map the row to its text with {option('to_input', '...')}."
             )
         if missing := [name for name in self.variables if name not in given]:
             need = f"the prompt needs {_listed(missing)}"
@@ -65,7 +65,8 @@ class InputNeeds:
         else:
             return
         raise SetupError(
-            f"{need}, but the row's input has {_listed(given)}. Map the row with to_input=."
+            f"{need}, but the row's input has {_listed(given)}. "
+            f"Map the row with {option('to_input', '...')}."
         )
 
 

@@ -23,6 +23,7 @@ from textopt_core.integration import (
     check_names,
     conversation,
     digest,
+    option,
     refuse_answered,
     text_of,
     to_json,
@@ -113,7 +114,7 @@ class LiteLLMAdapter(ScoredAdapter):
         if not isinstance(values, Mapping):
             raise SetupError(
                 f"the messages are filled from named values, not from a {type(values).__name__}. "
-                "Map the row to a dict with to_input=."
+                f"Map the row to a dict with {option('to_input', '...')}."
             )
         sent = [self._render(index, candidate, values) for index in range(len(self._messages))]
         demo_messages = []
@@ -155,7 +156,9 @@ class LiteLLMAdapter(ScoredAdapter):
         try:
             self.messages({}, datum)
         except KeyError as error:
-            raise SetupError(f"its input has no {error}. Map the row with to_input=.") from None
+            raise SetupError(
+                f"its input has no {error}. Map the row with {option('to_input', '...')}."
+            ) from None
         values = self.reader.input(datum)
         *earlier, last = (self._conversation(i, values) for i in range(len(self._messages)))
         refuse_answered(last)

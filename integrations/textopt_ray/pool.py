@@ -72,8 +72,8 @@ class Pool:
         is_late = time.monotonic() - self._last_change > self._start_timeout
         if is_late and not any(worker.is_ready for worker in self._workers):
             raise SetupError(
-                f"No Ray worker was ready within start_timeout={self._start_timeout:g} seconds. The "
-                "cluster has no room for one, or the factory takes longer."
+                f"No Ray worker was ready within start_timeout={self._start_timeout:g} seconds. "
+                "The cluster has no room for one, or the factory takes longer."
             )
 
     async def _supervise(self) -> None:

@@ -8,6 +8,7 @@ from textopt_core.protocols.demos import holds_demos
 from textopt_core.protocols.result import CandidateRecord, ResultData, stopped
 from textopt_core.protocols.usage import spent
 from textopt_core.utils.formatting import diff, fact, number
+from textopt_core.utils.options import python_only
 from textopt_core.utils.passages import lost_passages
 
 _MAX_DIFF_LINES = 60
@@ -24,7 +25,8 @@ def summarize(result: ResultData) -> str:
     ):
         lines += ["", *changes[:_MAX_DIFF_LINES]]
         if len(changes) > _MAX_DIFF_LINES:
-            lines.append(f"... and {len(changes) - _MAX_DIFF_LINES} more lines: see result.diff()")
+            where = python_only("result.diff()") or "the report"
+            lines.append(f"... and {len(changes) - _MAX_DIFF_LINES} more lines: see {where}")
     return "\n".join(lines)
 
 

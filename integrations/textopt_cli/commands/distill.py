@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 
 import textopt_core as textopt
-from textopt_cli.commands.outcomes import check_output_path, measurement_result, with_flags
+from textopt_cli.commands.outcomes import check_output_path, measurement_result
 from textopt_cli.console import CommandResult, Console, Exit
 from textopt_cli.task.job import Job
 from textopt_core import SetupError
@@ -37,7 +37,6 @@ def run(options: SimpleNamespace, console: Console) -> CommandResult:
         max_rollouts=options.max_rollouts,
         **job.run_arguments(),
     )
-    harvest = with_flags(harvest)
     data = {"kept": len(harvest.rollouts), "attempted": harvest.attempted, "path": None}
     outcome = measurement_result(
         harvest, data | {"warnings": [vars(w) for w in harvest.warnings]}, console

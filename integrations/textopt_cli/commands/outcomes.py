@@ -7,15 +7,12 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from textopt_cli.console import CommandResult, Console, Exit, short
 from textopt_cli.report import write_report
-from textopt_cli.wording import in_flags
 from textopt_core import Evaluation, Harvest, Preflight, Result, SetupError
-from textopt_core.integration import fact, gain_json
-
-Warned = TypeVar("Warned", Evaluation, Harvest, Preflight, Result)
+from textopt_core.integration import fact, gain_json, option
 
 
 def check_output_path(path: Path | None, force: bool) -> None:
@@ -34,17 +31,11 @@ def facts(headline: str, named: Mapping[str, object]) -> str:
     return "\n".join([headline, *(fact(name, text) for name, text in named.items() if text)])
 
 
-def with_flags(report: Warned) -> Warned:
-    """Its warnings name options, not Python's keywords."""
-    warnings = [replace(each, message=in_flags(each.message)) for each in report.warnings]
-    return replace(report, warnings=warnings)
-
-
 def search_result(result: Result, prompt: Path | None = None, usage: str = "") -> CommandResult:
     """The summary of a search, and where its files are. It writes the report."""
     assert result.run_dir is not None
     report = write_report(result.run_dir)
-    shown = replace(with_flags(result), run_dir=None)
+    shown = replace(result, run_dir=None)
     files = {
         "New prompt": prompt and short(prompt),
         "Use it as": prompt and usage.format(short(prompt)),
@@ -53,12 +44,11 @@ def search_result(result: Result, prompt: Path | None = None, usage: str = "") -
         "To go on": result.stop_reason.startswith("max_")
         and _how_to_continue(result.stop_reason, result.run_dir),
     }
-    summary = repr(shown).replace("see result.diff()", "see the report")
     data = shown.to_json() | {"run_dir": result.run_dir, "report": report, "prompt": prompt}
     for large_field in ("candidates", "held_out_inputs"):
         del data[large_field]
     code = Exit.INTERRUPTED if result.stop_reason == "interrupted" else Exit.OK
-    return CommandResult(facts(summary + "\n", files), data, code)
+    return CommandResult(facts(f"{shown!r}\n", files), data, code)
 
 
 def measurement_result(
@@ -75,20 +65,18 @@ def measurement_result(
         "run_dir": report.run_dir,
     }
     if report.stop_reason.startswith("max_") and report.run_dir:
-        console.note(
-            f"A limit stopped it early. To go on, {_how_to_continue(report.stop_reason, report.run_dir)}."
-        )
+        advice = _how_to_continue(report.stop_reason, report.run_dir)
+        console.note(f"A limit stopped it early. To go on, {advice}.")
     text = repr(replace(report, run_dir=report.run_dir and Path(short(report.run_dir))))
     return CommandResult(text, data | spend, stops.get(report.stop_reason, Exit.UNFINISHED))
 
 
 def _how_to_continue(cap: str, folder: Path) -> str:
-    more = "" if cap == "max_seconds" else f" and a higher {in_flags(cap)}"
+    more = "" if cap == "max_seconds" else f" and a higher {option(cap)}"
     return f"run it again with --run-dir {shlex.quote(short(folder))}{more}"
 
 
 def evaluation_result(evaluation: Evaluation, console: Console) -> CommandResult:
-    evaluation = with_flags(evaluation)
     candidates = {
         name: {
             "score": each.score,

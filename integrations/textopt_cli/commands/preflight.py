@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +11,6 @@ import textopt_core as textopt
 from textopt_cli.commands.outcomes import measurement_result
 from textopt_cli.console import CommandResult, Console, Exit
 from textopt_cli.task.job import Job
-from textopt_cli.wording import in_flags
 from textopt_core import SetupError
 
 _FIGURES = ("go", "rows", "scores", "span", "noise", "agreement", "smallest_gain")
@@ -28,13 +26,8 @@ def run(options: SimpleNamespace, console: Console) -> CommandResult:
         **job.run_arguments(),
     )
     data = {name: getattr(report, name) for name in _FIGURES}
-    findings = [
-        replace(each, problem=in_flags(each.problem), fix=in_flags(each.fix))
-        for each in report.findings
-    ]
-    data["findings"] = list(map(vars, findings))
-    outcome = measurement_result(replace(report, findings=findings), data, console)
-    outcome.text = outcome.text.replace("pass labels=", "pass --labels")
+    data["findings"] = list(map(vars, report.findings))
+    outcome = measurement_result(report, data, console)
     if outcome.exit is Exit.OK and not report.go:
         outcome.exit = Exit.CHECK_FAILED
     return outcome

@@ -18,7 +18,7 @@ from textopt_cli.data.promptfoo import assertions_of
 from textopt_cli.data.tables import Record, read_delimited
 from textopt_cli.data.workbooks import read_workbook
 from textopt_core import SetupError
-from textopt_core.integration import RowReader, check_values
+from textopt_core.integration import RowReader, check_values, option
 
 _PLACES_SHOWN = 5
 _TYPED = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".parquet")  # these tell "" from no value
@@ -69,8 +69,8 @@ def load_rows(
     if unclear and last_turn is None:
         raise SetupError(
             f"{path}: {unclear[0].path!r} ends in the assistant's turn, and the rows have another "
-            'input and a different reference answer. Say what that turn is: pass last_turn="history" '
-            'to keep it, or last_turn="answer" to remove it.'
+            "input and a different reference answer. Say what that turn is: pass "
+            'last_turn="history" to keep it, or last_turn="answer" to remove it.'
         )
     return rows
 
@@ -137,7 +137,7 @@ def _text(file: Path, encoding: str) -> str:
     except UnicodeError:
         raise SetupError(
             f"it is not {encoding.upper()} text. Save it as UTF-8, or name "
-            "its encoding, such as cp1252 or utf-16, with encoding=."
+            f"its encoding, such as cp1252 or utf-16, with {option('encoding', '...')}."
         ) from None
     except LookupError:
         raise SetupError(f"there is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
@@ -200,7 +200,11 @@ def _usable(
             is_given = answer is not None if is_blank_kept else _is_filled(answer)
             return not (is_given or assertions_of(row))
 
-        hint = "" if keep_blank else ' If a blank cell is the answer "", use keep_blank.'
+        hint = (
+            ""
+            if keep_blank
+            else f' If a blank cell is the answer "", use {option("keep_blank", True)}.'
+        )
         problems: list[tuple[str, Callable[[dict[str, Any]], bool], str]] = [
             (f"have no {expected!r}", lacks_answer, hint),
             (f"have nothing but {expected!r}", lambda row: not _has_more(row, expected), ""),

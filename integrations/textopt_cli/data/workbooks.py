@@ -15,7 +15,7 @@ from textopt_cli.data.limits import check_size
 from textopt_cli.data.names import absent
 from textopt_cli.data.tables import Line, Record, likeliest_header, records, tidy
 from textopt_core import SetupError
-from textopt_core.integration import quoted
+from textopt_core.integration import option, quoted
 
 _DIGITS_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z\d:]+)""")
@@ -58,7 +58,10 @@ def _choose(sheets: list[Any], wanted: Sequence[str], name: str | None) -> Any:
     fitting = [each for each in filled if not absent(wanted, headers[each])]
     if len(fitting) > 1:
         titles = quoted([each.title for each in fitting], 12)
-        raise SetupError(f"the sheets {titles} could each hold the rows. Choose one with sheet=.")
+        raise SetupError(
+            f"the sheets {titles} could each hold the rows. "
+            f"Choose one with {option('sheet', '...')}."
+        )
     return (fitting or filled or sheets)[0]
 
 

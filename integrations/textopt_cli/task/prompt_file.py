@@ -101,7 +101,7 @@ def _without_exchanges(given: list[Message]) -> tuple[list[Message], list[list[M
 def _prompt_inputs(
     file: PromptFile, messages: list[Message], inputs: dict[str, str]
 ) -> PromptInputs:
-    """The inputs that have no variable count with the last message, as their order is not stated."""
+    """An input that has no variable counts as part of the last message."""
     templates = [FileTemplate(file, each, list(inputs)) for each in messages]
     groups = [[inputs[name] for name in each.names if name in inputs] for each in templates]
     unplaced = [column for column in inputs.values() if not any(column in g for g in groups)]

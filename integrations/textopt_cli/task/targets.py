@@ -156,7 +156,7 @@ def _to_input(
 
 
 def _chain_inputs(chain: Any, columns: dict[str, str]) -> PromptInputs:
-    """The order of the inputs is known if the chain's only prompt is a chat prompt with them all."""
+    """The order of the inputs is known only if the chain has one chat prompt with them all."""
     prompts = chain.get_prompts()
     messages = getattr(prompts[0], "messages", []) if len(prompts) == 1 else []
     names = [

@@ -112,7 +112,8 @@ class Upload:
         missing = self._expected - self.delivered
         loss = f"{missing} of {self._expected} rows" if missing else "the run's final metadata"
         folder = self._start and self._start.run_dir
-        advice = f" To send the rest, call the reporter's send({str(folder)!r})." if folder else ""
+        how = f"call the reporter's send({str(folder)!r}), or run textopt upload on that folder"
+        advice = f" To send the rest, {how}." if folder else ""
         return f"{self._settings.tracker} did not deliver {loss} ({cause}).{advice}"
 
     def _outcomes(self, event: events.Event) -> Sequence[Outcome]:

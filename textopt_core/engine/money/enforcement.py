@@ -11,7 +11,7 @@ from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.system_identity import packages_used_by
 from textopt_core.errors import RunError, SetupError
 from textopt_core.utils.json_values import Json
-from textopt_core.utils.options import option
+from textopt_core.utils.options import option, python_only
 
 # A system need not call its model on every row.
 _MAX_UNCHARGED_ROLLOUTS = 32
@@ -72,7 +72,8 @@ def _unenforceable(cause: str) -> str:
 
 
 def _no_price(model: str) -> str:
-    example = option("prices", f"{{{model!r}: textopt.Price(input=..., output=...)}}")
+    in_python = python_only(f"{{{model!r}: textopt.Price(input=..., output=...)}}")
+    example = option("prices", in_python or f"{model}=IN,OUT")
     cause = f"the price of {model!r} is unknown"
     return _unenforceable(cause) + f"Give it in dollars per million tokens: {example}."
 
