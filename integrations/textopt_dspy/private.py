@@ -3,7 +3,7 @@
 No other file uses such a name. tests/dspy_programs/test_dspy_private.py fails when one moves.
 """
 
-from dspy.adapters.utils import current_adapter as current_adapter, serialize_for_json
+from dspy.adapters.utils import _get_adapter as current_adapter, serialize_for_json
 from dspy.clients.call_result import response_text
 from dspy.clients.requests import build_request
 
