@@ -131,7 +131,7 @@ search = section(
         "Let the rows' e-mail addresses, long numbers and keys into the prompt.",
         is_flag=True,
     ),
-    option("--no-demos", None, "Add no examples to the prompt.", is_flag=True),
+    option("--no-demos", None, "Add no examples as chat turns.", is_flag=True),
 )
 budget = section(
     "Budget and pace",

@@ -48,6 +48,45 @@ def test_reading_the_labels_takes_no_rollouts():
     assert len(labelled_rows(task.prompts[0])) > 200
 
 
+def marks_examples(prompt):
+    return f"```\n{current(prompt)}\nExamples:\n<<EXAMPLES>>\nEnd.\n```"
+
+
+def inline_run(rows=300, text="Ticket #{n}: my {word}", **changes):
+    """The system answers as an example with the same last word does."""
+    task, asked = KeywordTask(training=rows), []
+    for n, row in enumerate(task.training_set):
+        row["text"] = text.format(n=n, word=row["text"].split()[-1])
+
+    def run(candidate, datum):
+        asked.append((candidate["system"], datum["text"]))
+        found = re.search(rf"{datum['text'].split()[-1]}\n=> (\w+)", candidate["system"])
+        return found[1] if found else "unknown"
+
+    options = {"run": run, "reflect": marks_examples, "max_metric_calls": 150, **NO_DEMOS}
+    return race(task, **options | changes), asked
+
+
+def test_with_no_place_for_demos_a_draft_can_hold_real_rows():
+    result, asked = inline_run()
+    winner = result.best_candidate["system"]
+    assert result.test_score == 1 and winner.endswith("End.") and "<<" not in winner
+    assert winner.count("\n=> ") == result.audit.quoted_rows == 48
+    assert not any(f"{text}\n=>" in prompt for prompt, text in asked)
+
+
+def test_inline_rows_fit_max_length_and_hold_no_personal_data():
+    result, _ = inline_run(text="I am jo{n}@corp.io: my {word}", max_length=900)
+    winner = result.best_candidate["system"]
+    assert 800 < len(winner) <= 900 and "@corp.io" not in winner
+
+
+def test_a_place_for_demos_gets_the_rows_instead():
+    task = KeywordTask(training=300)
+    race(task, reflect=reader(task), max_metric_calls=200)
+    assert task.prompts and not any("<<EXAMPLES>>" in prompt for prompt in task.prompts)
+
+
 def test_a_rare_class_is_read_however_many_rows_there_are():
     task = KeywordTask(training=20_000)
     task.training_set[7_000:7_008] = [

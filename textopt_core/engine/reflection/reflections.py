@@ -68,6 +68,7 @@ class Revision:
         source: Goes in the child's lineage.
         append: The model's reply is added to the text, and does not replace it.
         examples: Training rows to show with their reference answers, as many of the first as fit.
+        expand: Is applied to the new text before it is checked, for example to fill in a marker.
     """
 
     parent: Candidate
@@ -80,6 +81,7 @@ class Revision:
     source: str = "reflection"
     append: bool = False
     examples: Sequence[Row] = ()
+    expand: Callable[[str], str] = str
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,8 @@ class Reflections:
 
     def finished(self, revision: Revision, text: str) -> str:
         """A proposed text without personal data, in the form that its component needs."""
-        spaced = spaced_like(revision.parent.texts[revision.component], self.mask(text))
+        text = self.mask(revision.expand(text))
+        spaced = spaced_like(revision.parent.texts[revision.component], text)
         return self._components[revision.component].repair(spaced)
 
     def _draft(self, reply: Reply | None, revision: Revision, request: ReflectionRequest) -> Draft:

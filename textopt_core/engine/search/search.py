@@ -242,6 +242,10 @@ class Search:
         """The `origin` of a demo that was read back from a candidate's text."""
         return self._rollouts.origin_of(format_demos([demo]))
 
+    def without_personal_data(self, text: str) -> str:
+        """The text as a candidate may hold it, with the rows' identifiers replaced."""
+        return str(self._reflections.mask(text))
+
     def room_for_demos(self, component: str) -> int:
         """The most characters that a component's demos may have."""
         caps = self.task.max_length

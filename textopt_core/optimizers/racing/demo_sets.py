@@ -10,7 +10,7 @@ from textopt_core.optimizers.racing.history import TrainingHistory
 from textopt_core.protocols.demos import Demo, format_demos
 from textopt_core.protocols.records import Outcome, Row
 
-_MOST_DEMOS, _MOST_A_CLASS = 48, 4
+MOST_DEMOS, _MOST_A_CLASS = 48, 4
 _MOST_HARVESTED = 12
 
 
@@ -19,7 +19,7 @@ async def labelled_set(
 ) -> demos.DemoSet:
     """Some of the rows with their reference answers, the same number of each class."""
     groups = demos.by_label(search, rows)
-    chosen = demos.rows_in_turn(search, groups, min(_MOST_DEMOS, _MOST_A_CLASS * len(groups)))
+    chosen = demos.rows_in_turn(search, groups, min(MOST_DEMOS, _MOST_A_CLASS * len(groups)))
     found = await demos.labelled_set(search, search.seed, chosen, known, most_rollouts)
     return _fitted(search, found)
 
@@ -55,7 +55,7 @@ def _fitted(search: Search, found: demos.DemoSet) -> demos.DemoSet:
         room = search.room_for_demos(name)
         kept: list[Demo] = []
         for demo in candidates:
-            if (size := len(format_demos([demo])) + 1) <= room and len(kept) < _MOST_DEMOS:
+            if (size := len(format_demos([demo])) + 1) <= room and len(kept) < MOST_DEMOS:
                 kept.append(demo)
                 room -= size
         if kept:

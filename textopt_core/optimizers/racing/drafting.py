@@ -12,7 +12,8 @@ from textopt_core.optimizers import demos
 from textopt_core.optimizers.racing import demo_sets
 from textopt_core.optimizers.racing.halving import BATCH, spare, successive_halving
 from textopt_core.optimizers.racing.history import TrainingHistory
-from textopt_core.optimizers.racing.prompts import BRIEFS, MOST_ROWS_READ, draft_prompt
+from textopt_core.optimizers.racing.inline_examples import InlineExamples, inline_examples
+from textopt_core.optimizers.racing.prompts import BRIEFS, MOST_ROWS_READ, Brief, draft_prompt
 from textopt_core.optimizers.racing.revising import components_in_turn
 from textopt_core.optimizers.settings import perfect_score
 from textopt_core.protocols.records import Candidate, Outcome, Row
@@ -36,7 +37,9 @@ async def first_round(search: Search, history: TrainingHistory) -> None:
         if perfect_score(search):
             return
 
-    drafts = await _draft(search, sorted(sample, key=search.scale.rank_value), labelled)
+    inline = {n: inline_examples(search, n, labelled) for n in components_in_turn(search, 0)}
+    history.postpone(row for each in inline.values() for row in each.texts)
+    drafts = await _draft(search, sorted(sample, key=search.scale.rank_value), labelled, inline)
     field = await _with_demos(search, history, drafts, readable)
     field = field[: max(1, _race_budget(search) // BATCH)]
     if not field:
@@ -56,19 +59,20 @@ def _race_budget(search: Search) -> int:
     return left // 2 if left >= 4 * BATCH else spare(search)
 
 
-async def _draft(search: Search, runs: list[Outcome], labelled: list[Row]) -> list[Candidate]:
-    """A candidate from each brief that the budget can race."""
-    if not (names := components_in_turn(search, 0)):
+async def _draft(
+    search: Search, runs: list[Outcome], labelled: list[Row], inline: dict[str, InlineExamples]
+) -> list[Candidate]:
+    """A candidate from each brief that the budget can race. It rewrites the keys of `inline`."""
+    if not (names := list(inline)):
         return []
+
+    def revision(brief: Brief, name: str) -> Revision:
+        examples = inline[name]
+        builder = partial(draft_prompt, brief, len(examples.texts) * brief.takes_examples)
+        return Revision(search.seed, name, runs, builder, examples=labelled, expand=examples.fill)
+
     edits = [
-        Edit(
-            search.seed,
-            [
-                Revision(search.seed, name, runs, partial(draft_prompt, brief), examples=labelled)
-                for name in names
-            ],
-            source="draft",
-        )
+        Edit(search.seed, [revision(brief, name) for name in names], source="draft")
         for brief in BRIEFS[: max(1, _race_budget(search) // BATCH)]
     ]
     # Under a cap on dollars or time, the first reflection has to show its price.

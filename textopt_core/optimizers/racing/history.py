@@ -52,6 +52,11 @@ class TrainingHistory:
         for row in list(islice(self.outcomes, max(0, len(self.outcomes) - _MOST_KEPT))):
             del self.outcomes[row]
 
+    def postpone(self, rows: Iterable[Row]) -> None:
+        """Run these rows last, because candidates may quote them with their answers."""
+        for row in rows:
+            self._queue[row] = self._queue.pop(row, None)
+
     def note_shown(self, outcomes: Iterable[Outcome]) -> None:
         self._times_shown.update(outcome.row for outcome in outcomes)
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from textopt_core.engine.reflection.evidence import excerpt, render_records
 from textopt_core.engine.reflection.prompts import fenced, frame, runs_section
 from textopt_core.engine.search.search import Search
+from textopt_core.optimizers.racing.inline_examples import MARKER
 from textopt_core.protocols.records import Candidate, Outcome
 from textopt_core.protocols.text_model import ReflectionRequest
 from textopt_core.utils.formatting import diff
@@ -17,14 +19,39 @@ _LAST_CHANGE_CHARACTERS = 1_500
 # Past this length, copying the text costs more than writing the change, and loses sentences.
 _MOST_TO_COPY = 2_500
 
+
+class Brief(NamedTuple):
+    """How one draft should teach the task, and whether real rows may be added to it."""
+
+    text: str
+    takes_examples: bool
+
+
 BRIEFS = (
-    "Write a reference guide. Define every possible answer or field by what the data shows, with "
-    "the wordings that signal it and a few short, typical examples. Then say how to tell apart "
-    "the ones that are easily confused.",
-    "Teach by example. State each convention briefly, and then give short examples of an input "
-    "with its exact answer, several for every kind of case and more for the confusable ones.",
-    "Write a decision procedure: the checks to make, the most specific first, each with the "
-    "wordings that settle it and the answer that follows. Keep it compact.",
+    Brief(
+        "Write a reference guide. Define every possible answer or field by what the data shows, "
+        "with the wordings that signal it and a few short, typical examples. Then say how to tell "
+        "apart the ones that are easily confused.",
+        takes_examples=True,
+    ),
+    Brief(
+        "Write a short definition of every possible answer or field, in one line each. Then end "
+        "with a long list of short examples, each an input with its exact answer, in mixed order. "
+        "Choose them so that together they cover the wordings in the data, with the same number "
+        "for each kind of case, and prefer those that a reader of the definitions could still get "
+        "wrong.",
+        takes_examples=False,
+    ),
+    Brief(
+        "Write a decision procedure: the checks to make, the most specific first, each with the "
+        "wordings that settle it and the answer that follows. Keep it compact.",
+        takes_examples=True,
+    ),
+)
+_MARK_EXAMPLES = (
+    "If this text is the main instruction for the task, put a heading for examples after your "
+    f"guidance and before any place for the input, and under it the line {MARKER}. That line will "
+    "be replaced by {count} of the inputs above, each with its answer on the next line after =>."
 )
 _AIM = (
     "Write the instruction that will score highest on new inputs of this kind. The model will see "
@@ -49,8 +76,9 @@ _AS_DIFF = (
 )
 
 
-def draft_prompt(brief: str, request: ReflectionRequest) -> str:
-    return _prompt(request, f"{_AIM}\n\n{brief}")
+def draft_prompt(brief: Brief, inline_examples: int, request: ReflectionRequest) -> str:
+    examples = _MARK_EXAMPLES.format(count=inline_examples) if inline_examples else ""
+    return _prompt(request, f"{_AIM}\n\n{brief.text}", examples)
 
 
 def revision_prompt(history: str, request: ReflectionRequest) -> str:

@@ -1,0 +1,52 @@
+"""Labelled rows inside an instruction, for a system that has no place for demos.
+
+Real rows teach the task model more than a reflection's paraphrases of them. The reflection only
+marks their place, so it is not paid to copy them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from textopt_core.engine.search.search import Search
+from textopt_core.optimizers import demos
+from textopt_core.optimizers.racing.demo_sets import MOST_DEMOS
+from textopt_core.protocols.records import Row
+from textopt_core.utils.json_values import as_text
+
+MARKER = "<<EXAMPLES>>"
+_FEWEST = 8
+
+
+@dataclass(frozen=True)
+class InlineExamples:
+    """The text of each row that can stand in for `MARKER`, the most wanted first."""
+
+    texts: dict[Row, str]
+    max_length: int | None = None
+
+    def fill(self, text: str) -> str:
+        """`text` with as many examples as its length allows in place of the first marker."""
+        before, marker, after = text.partition(MARKER)
+        after = after.replace(MARKER, "")
+        examples = list(self.texts.values()) if marker else []
+        while examples and len(before + "\n\n".join(examples) + after) > (self.max_length or 1e9):
+            examples.pop()
+        return before + "\n\n".join(examples) + after
+
+
+def inline_examples(search: Search, component: str, rows: Sequence[Row]) -> InlineExamples:
+    """The first of the rows that fit, in random order. At least half of the rows are left out."""
+    texts, room = {}, search.room_for_demos(component)
+    variables = search.components[component].variables
+    for row in [] if search.demo_components else rows[: min(MOST_DEMOS, len(rows) // 2)]:
+        if demo := demos.labelled_demo(search, component, row):
+            is_one_field = isinstance(demo.input, dict) and len(demo.input) == 1
+            [given] = demo.input.values() if is_one_field else [demo.input]
+            text = search.without_personal_data(f"{as_text(given)}\n=> {as_text(demo.output)}")
+            # A template would fill in a row's text that looks like one of its variables.
+            if len(text) < room and not any(tag in text for tag in variables):
+                texts[row], room = text, room - len(text) - 2
+    chosen = search.rng.sample(list(texts), len(texts)) if len(texts) >= _FEWEST else []
+    return InlineExamples({row: texts[row] for row in chosen}, search.task.length_cap(component))
