@@ -11,8 +11,7 @@ from textopt_core.engine.assembly import SMOKE_TEST_ROWS, Engine, open_engine
 from textopt_core.engine.calls.call import Halt
 from textopt_core.engine.calls.rollouts import Rollouts, Trial
 from textopt_core.engine.money.enforcement import check_dollars_can_be_counted
-from textopt_core.engine.storage.charges import Charge, spend_fields
-from textopt_core.engine.storage.journal import outcome_from
+from textopt_core.engine.storage.charges import spend_fields
 from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.plan import Plan, system_fingerprint
 from textopt_core.engine.task.splits import Splits
@@ -24,7 +23,6 @@ from textopt_core.protocols.records import Candidate, Outcome
 from textopt_core.protocols.result import stopped
 from textopt_core.protocols.usage import Usage, spent
 from textopt_core.utils.formatting import Printable, fact
-from textopt_core.utils.json_values import Json
 from textopt_core.utils.options import check_names
 
 _OPTIONS = [each.name for each in fields(Task) if each.name not in ("seed_candidate", "adapter")]
@@ -111,29 +109,27 @@ class Measuring:
             except RunError as error:
                 self._fail(error)
             engine.discard_losses()
-        if outcomes is None:
-            paid = {trial: call for trial in trials if (call := self._find(trial))}
-            trials, outcomes = list(paid), [outcome_from(t.row, paid[t][0]) for t in paid]
-        found = dict(zip(trials, outcomes, strict=False))
-        self.scale.observe(outcomes)
-        self._has_scored |= any(each.score is not None for each in outcomes)
+        found = (
+            rollouts.find(trials) if outcomes is None else dict(zip(trials, outcomes, strict=False))
+        )
+        self.scale.observe(found.values())
+        self._has_scored |= any(each.score is not None for each in found.values())
         self._unscored = {} if self._has_scored else self._unscored | found
         return found
 
     def _affordable(self, trials: Sequence[Trial]) -> Sequence[Trial]:
         """As many of the first trials as `max_metric_calls` pays for."""
-        cap, paid = self.task.max_metric_calls, self._engine.journal.totals.calls["rollout"]
-        fresh = set()
-        for index, trial in enumerate(trials if cap is not None else ()):
-            if not self._find(trial):
-                fresh.add(self.rollouts.key(trial))
-                if paid + len(fresh) > (cap or 0):
+        cap, journal = self.task.max_metric_calls, self._engine.journal
+        if cap is None:
+            return trials
+        new_keys = set()
+        for index, key in enumerate(map(self.rollouts.key, trials)):
+            if key not in journal:
+                new_keys.add(key)
+                if journal.totals.calls["rollout"] + len(new_keys) > cap:
                     self.stop_reason = "max_metric_calls"
                     return trials[:index]
         return trials
-
-    def _find(self, trial: Trial) -> tuple[Json, Charge] | None:
-        return self._engine.journal.find(self.rollouts.key(trial))
 
     def _fail(self, error: RunError) -> None:
         self.error, self.stop_reason = error, "error"

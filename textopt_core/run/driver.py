@@ -61,13 +61,11 @@ class _Run:
         try:
             self._begin()
             await self._search_and_test()
-        except RunError as error:
-            self._stop_reason = "error"
-            error.result = await self._finish()
-            raise
         except BaseException as error:
             self._stop_reason = "error" if isinstance(error, Exception) else "interrupted"
-            await self._finish()
+            result = await self._finish()
+            if isinstance(error, RunError):
+                error.result = result
             raise
         return await self._finish()
 

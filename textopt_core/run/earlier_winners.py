@@ -31,8 +31,8 @@ def restore_winners(engine: Engine, pool: CandidatePool, search: Search) -> None
             for name, own in seed.items()
         }
         winner, name = pool.find(texts), digest(texts)
-        keys = (rollout_key(name, row, 0) for row in search.validation)
-        if (winner and search.marks(winner)) or not all(map(engine.journal.find, keys)):
+        is_stored = all(rollout_key(name, row, 0) in engine.journal for row in search.validation)
+        if (winner and search.marks(winner)) or not is_stored:
             continue
         if winner := winner or search.derive([pool.seed], texts, "earlier_run"):
             pool.restore_validation(winner, engine.rollouts.stored(winner, search.validation))

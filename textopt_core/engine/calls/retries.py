@@ -12,6 +12,7 @@ from textopt_core.engine.money.pricing import Meter, Pricing
 from textopt_core.engine.money.reservations import Reservations
 from textopt_core.engine.providers.connections import CONNECTION_POOLS, ConnectionPools
 from textopt_core.engine.providers.failures import Fault, diagnose, error_type
+from textopt_core.engine.providers.tracing import import_langsmith_if_tracing
 from textopt_core.engine.providers.traffic import observe_http_clients
 from textopt_core.engine.reporting.log import logger
 from textopt_core.engine.storage.charges import FREE, Charge, Kind
@@ -43,6 +44,7 @@ class Retrier:
         self.pricing, self.pools = Pricing(task.prices), ConnectionPools()
         self._late: deque[Meter] = deque()
         observe_http_clients()
+        import_langsmith_if_tracing()
 
     async def run(self, call: Call) -> tuple[Json, Charge, Exception | None]:
         """The result, charge and error of the last attempt. The earlier ones are stored here.

@@ -48,9 +48,14 @@ class Rollouts:
         self.dispatcher.start([_RolloutCall(self, trial, phase, iteration) for trial in trials])
 
     def stored(self, candidate: Candidate, rows: Iterable[Row]) -> list[Outcome]:
-        """The outcomes that the journal already has."""
-        found = ((row, self.context.journal.find(self.key(Trial(candidate, row)))) for row in rows)
-        return [outcome_from(row, call[0]) for row, call in found if call]
+        """The outcomes that the journal already has for a candidate on these rows."""
+        found = self.find(trials := [Trial(candidate, row) for row in rows])
+        return [found[trial] for trial in trials if trial in found]
+
+    def find(self, trials: Iterable[Trial]) -> dict[Trial, Outcome]:
+        """The outcome of each trial that the journal has."""
+        calls = ((trial, self.context.journal.find(self.key(trial))) for trial in trials)
+        return {trial: outcome_from(trial.row, call[0]) for trial, call in calls if call}
 
     def key(self, trial: Trial) -> str:
         return rollout_key(

@@ -24,8 +24,9 @@ class ConcurrencyLimit:
 
     async def acquire(self) -> int:
         """Wait for a slot, and return the attempt's sequence number."""
-        while self.in_flight >= (1 if self._rate.needs_sample else int(self._limit)):
-            await self._next_release()
+        await self.wait_until(
+            lambda: self.in_flight < (1 if self._rate.needs_sample else int(self._limit))
+        )
         self.in_flight += 1
         self.last_sequence += 1
         return self.last_sequence
@@ -33,7 +34,8 @@ class ConcurrencyLimit:
     async def wait_until(self, condition: Callable[[], object]) -> None:
         """Test the condition again whenever a slot is released."""
         while not condition():
-            await self._next_release()
+            self._released.clear()
+            await self._released.wait()
 
     def release(self) -> None:
         self.in_flight -= 1
@@ -47,10 +49,6 @@ class ConcurrencyLimit:
         if sequence > self._sequence_at_decrease:
             self._limit = max(1.0, self._limit / 2)
             self._sequence_at_decrease = self.last_sequence
-
-    async def _next_release(self) -> None:
-        self._released.clear()
-        await self._released.wait()
 
 
 class RateLimiter:
@@ -80,6 +78,8 @@ class RateLimiter:
         return seconds
 
     def correct(self, reserved: float, charge: Charge) -> None:
+        if not (self._per_request or self._per_token):
+            return
         tokens = charge.input_tokens + charge.output_tokens
         seconds = max(max(1, charge.model_calls) * self._per_request, tokens * self._per_token)
         self._next_start += seconds - reserved

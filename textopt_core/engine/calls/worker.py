@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from textopt_core.engine.calls.attempt import Attempt
 from textopt_core.engine.providers.connections import CONNECTION_POOLS, ConnectionPools
 from textopt_core.engine.providers.failures import Diagnosis, Fault, diagnose
+from textopt_core.engine.providers.tracing import import_langsmith_if_tracing
 from textopt_core.engine.providers.traffic import observe_http_clients
 from textopt_core.engine.storage.redaction import Redactor, occurs_in
 from textopt_core.engine.task.options import Task
@@ -78,6 +79,7 @@ class AdapterHost:
     async def start(self, factory: Callable[[], Any]) -> str | None:
         self._threads, self._pools = DaemonThreads(), ConnectionPools()
         observe_http_clients()
+        import_langsmith_if_tracing()
         try:
             adapter = await as_async(factory)()
             if not isinstance(adapter, Adapter):

@@ -14,13 +14,16 @@ from textopt_core.engine.providers.private_apis import langsmith_process_setting
 _SWITCHES = [f"{a}_{b}" for a in ("LANGSMITH", "LANGCHAIN") for b in ("TRACING", "TRACING_V2")]
 
 
+def import_langsmith_if_tracing() -> None:
+    """Call this before a run: a rollout that was the first to import it would be traced."""
+    if "true" in map(os.environ.get, _SWITCHES) and importlib.util.find_spec("langsmith"):
+        importlib.import_module("langsmith")
+
+
 def untraced() -> AbstractContextManager[Any]:
     """Turns LangSmith's tracing off, unless the run was started within a `tracing_context`."""
     if "langsmith" not in sys.modules:
-        # The user's function may yet import it, and would then be traced.
-        is_on = "true" in map(os.environ.get, _SWITCHES)
-        if not is_on or not importlib.util.find_spec("langsmith"):
-            return nullcontext()
+        return nullcontext()
     helpers = importlib.import_module("langsmith.run_helpers")
     context = helpers.get_tracing_context()
     is_on = importlib.import_module("langsmith.utils").tracing_is_enabled(context)

@@ -49,7 +49,7 @@ class Rewrite:
         self.is_partial = is_short and bool(protected or elisions)
         if not protected and not (missing and elisions):
             return
-        # Old text with other line breaks, or a mark of an omission, is no addition.
+        # Old text with other line breaks, or a note of an omission, is not new text.
         known = f" {' '.join(old_words)} "
         rewrapped = {words for words in new_words if " " in words and f" {words} " in known}
         not_new = elisions | rewrapped.difference(old_words)

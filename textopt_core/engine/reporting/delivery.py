@@ -83,7 +83,7 @@ class _ReporterThread(threading.Thread):
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._sent = self._delivered = 0
         self._error: str | None = None
-        self._is_stopped = False
+        self._has_given_up = False
         self.start()
 
     def send(self, event: Event | None) -> None:
@@ -94,7 +94,7 @@ class _ReporterThread(threading.Thread):
 
     def run(self) -> None:
         on_event = getattr(self._delivery or self._reporter, "on_event", self._reporter)
-        while (event := self._events.get()) is not None and not self._is_stopped:
+        while (event := self._events.get()) is not None and not self._has_given_up:
             try:
                 if asyncio.iscoroutine(returned := on_event(event)):  # type: ignore[operator]
                     asyncio.run(returned)
@@ -103,7 +103,7 @@ class _ReporterThread(threading.Thread):
                 self._error = self._redactor.error(error)
 
     def stop(self) -> RunWarning | None:
-        self._is_stopped = True
+        self._has_given_up = True
         if self._delivery and (loss := self._delivery.stop()):
             return RunWarning("reporter_failed", loss)
         if self._delivered == self._sent:

@@ -259,7 +259,7 @@ class Search:
             self.warnings.append(RunWarning(code, message))
 
     async def close(self) -> None:
-        """End the search: wait for calls in flight, and record the validations that are complete."""
+        """End the search: wait for calls in flight, and record each complete validation."""
         self._stopping.is_closed = True
         await self._dispatcher.drain()
         for candidate in self._validating:
