@@ -64,7 +64,7 @@ def test_an_unknown_price_is_not_zero(task):
 def test_a_long_run_is_extrapolated_to_whichever_cap_binds(task, monkeypatch):
     options = {"max_metric_calls": 3000, "rollout_tokens": (100, 10), "reflection_tokens": (99, 9)}
     whole = priced(task, **options)
-    monkeypatch.setattr(estimate, "_HORIZON", 600)
+    monkeypatch.setattr(estimate, "_ROLLOUTS_SIMULATED", 600)
     assert priced(task, **options).cost_usd == pytest.approx(whole.cost_usd, rel=0.2)
     capped = priced(task, **options, max_cost_usd=whole.cost_usd / 2)
     assert capped.rollouts == pytest.approx(1500, rel=0.2)

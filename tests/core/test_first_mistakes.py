@@ -1,6 +1,8 @@
 """What a newcomer gets wrong either works, or is named before any spend."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -61,3 +63,15 @@ def test_the_folder_above_a_run_points_to_the_run(task, tmp_path):
     run(task, run_dir=tmp_path / "first", max_metric_calls=60)
     with pytest.raises(textopt.SetupError, match=re.escape(f"such as {tmp_path / 'first'}.")):
         textopt.load_run(tmp_path)
+
+
+def test_default_optimizers_and_metrics_do_not_import_pydantic():
+    program = """
+import sys, textopt_core as textopt
+names = "BootstrapSearch Gepa Mipro Opro RandomSearch Simba".split()
+optimizers = [getattr(textopt, f"{name}Optimizer")() for name in names]
+judge = textopt.Judge(lambda prompt: "", {"tone": "It is polite."})
+textopt.WeightedMetric([textopt.NumberMatch(), textopt.JsonFields(), judge])
+assert "pydantic" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -71,7 +71,7 @@ def test_reusing_training_rows_warns_and_claims_no_gain(task):
     result = run(task, validation_set="reuse_training", test_set=None)
     assert "validation_set_reuses_training" in codes(result)
     assert result.test_gain is None
-    assert "fitted" in str(result) and "no gain is claimed" in str(result)
+    assert "without test rows" in str(result) and "no gain is claimed" in str(result)
 
 
 def test_the_seed_comes_back_with_no_gain_however_noisy_the_metric(task):

@@ -129,7 +129,7 @@ def test_it_keeps_to_its_own_budget(task):
     report = preflight(task, max_metric_calls=100)
     assert (report.rows, report.metric_calls, report.go) == (16, 96, True)
     report = preflight(task, max_cost_usd=0.01, concurrency=1)
-    assert codes(report) == ["incomplete"] and "dollars" in str(report)
+    assert codes(report) == ["incomplete"] and "cost budget" in str(report)
 
 
 def test_a_resume_replays_it_within_the_same_budget(task):

@@ -152,3 +152,7 @@ def test_passages_join_to_the_same_text(text):
 @given(PIECES, PIECES)
 def test_no_reply_loses_a_passage_of_the_seed(seed, reply):
     assert lost_passages(seed, Rewrite(seed, reply, seed).text()) == []
+
+
+def test_a_sentence_that_moves_to_a_new_line_is_not_lost():
+    assert lost_passages("Be brief. - Be kind", "Be brief.\n- Be kind") == []

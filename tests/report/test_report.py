@@ -63,9 +63,9 @@ def test_users_text_stays_text_and_nothing_is_fetched(planted):
     assert planted.markup in section(planted.path, "texts")
 
 
-def test_each_proposal_has_a_fate_and_a_reason(planted):
+def test_each_proposal_has_a_status_and_a_reason(planted):
     stored = read_run(planted.result.run_dir)
-    assert [(e.in_ancestry, e.fate, e.why) for e in lineage(stored, Matrix(stored))] == [
+    assert [(e.in_ancestry, e.status, e.reason) for e in lineage(stored, Matrix(stored))] == [
         (True, "seed", "the texts that the run began with"),
         (False, "dropped", f"it was worse {planted.markup}"),
         (True, "reworked", "it was too broad; it led to #3"),
@@ -111,7 +111,7 @@ def test_every_rollout_of_any_search_is_in_the_matrix(task, tmp_path, name):
     assert f"All candidates ({len(result.candidates)})" in section(
         write_report(tmp_path), "lineage"
     )
-    assert Matrix(read_run(tmp_path)).unclaimed == 0
+    assert Matrix(read_run(tmp_path)).unmatched == 0
 
 
 def test_an_unknown_price_is_not_zero_and_any_scale_is_drawn(task, tmp_path):
@@ -135,7 +135,7 @@ def test_a_killed_run_shows_all_that_was_paid_for(tmp_path, rollouts, has_propos
     assert section(path, "verdict").startswith("This run is still going, or was killed.")
     assert not re.search("No new candidate|The run ended", section(path, "verdict"))
     assert f"Search rollouts {rollouts} " in section(path, "spend")
-    assert Matrix(stored).unclaimed == 0
+    assert Matrix(stored).unmatched == 0
     assert any(record.parents for record in stored.records.values()) == has_proposals
 
 
@@ -221,5 +221,5 @@ def test_a_diff_holds_both_texts_exactly(before, after):
 )
 def test_an_axis_takes_in_its_values_with_distinct_labels(low, high):
     axis = Axis.over(low, high)
-    assert 0 <= axis.place(low) <= axis.place(high) <= 100
+    assert 0 <= axis.position(low) <= axis.position(high) <= 100
     assert 2 <= len(set(map(axis.label, axis.ticks))) == len(axis.ticks) <= 7

@@ -1,4 +1,4 @@
-"""Any function of a candidate and a row, as a system to optimize."""
+"""An adapter for any function of a candidate and a row."""
 
 from __future__ import annotations
 
@@ -40,14 +40,14 @@ class FunctionAdapter(ScoredAdapter):
     async def rollout(
         self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
     ) -> Rollout:
-        texts = _WatchedTexts(candidate)
+        texts = _ReadTrackingDict(candidate)
         output = without_reasoning(await self._run(texts, datum))
-        # Code in C reads a dict unseen, so a run that seems to read nothing may have read it all.
+        # Reads by C code are not recorded, so if none was, every component may have been read.
         steps = [Step(name) for name in texts.read or candidate]
         return Rollout(output, await context.grade(self.metric, datum, output, steps), steps)
 
 
-class _WatchedTexts(dict[str, str]):
+class _ReadTrackingDict(dict[str, str]):
     """A copy of a candidate that notes which components were read, and in what order."""
 
     def __init__(self, texts: Mapping[str, str]) -> None:

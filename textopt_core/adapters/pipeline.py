@@ -1,4 +1,4 @@
-"""Functions in sequence, each with an instruction of its own."""
+"""An adapter for a sequence of functions, each with its own instruction."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Module:
 
 
 class PipelineAdapter(ScoredAdapter):
-    """Threads each module's output into the next. Reflection shows a module only its own step.
+    """Passes each module's output to the next. Reflection shows a module only its own step.
 
     `score`, `expected` and `to_input` are as for `FunctionAdapter`.
     """

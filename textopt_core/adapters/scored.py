@@ -1,4 +1,4 @@
-"""The part that every built-in adapter shares: a metric and a way to read rows."""
+"""The base class of the built-in adapters, which holds the metric and the row reader."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ranks several ways of doing one task over the same seeds."""
+"""Compares optimizers, or any other ways of doing a task, over the same seeds."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from textopt_core.errors import SetupError
 from textopt_core.measurement.statistics import holm, sign_flip_p
 from textopt_core.protocols.result import RunWarning
 from textopt_core.utils.formatting import Printable
-from textopt_core.utils.options import require_at_least
+from textopt_core.utils.options import PositiveInt, check_values
 
 _UNEQUAL_SPEND = 1.25
 
@@ -41,8 +41,9 @@ class EntrantSummary:
         distinct_scores: How many different scores it had. 1 says that the seed changed nothing.
         metric_calls: The mean rollouts of a run, if its results say.
         cost_usd: The mean dollars of a run's `usage`, if all are known.
-        p_value_vs_winner: Two-sided, by a paired sign-flip test, Holm-adjusted. None for the
-            winner, and where every seed gave the same margin: that is one observation, not many.
+        p_value_vs_winner: From a two-sided sign-flip permutation test, with the Holm correction.
+            None for the winner, and if every seed gave the same difference, since the seeds are
+            then not independent observations.
     """
 
     entrant: str
@@ -82,9 +83,9 @@ class Comparison(Printable):
                 each.entrant,
                 *(f"{score:.3f}" for score in (each.mean, each.sd, each.min, each.max)),
                 str(each.distinct_scores),
-                _shown("{:,.0f}", each.metric_calls),
-                _shown("${:.4f}", each.cost_usd),
-                _shown("{:.2g}", each.p_value_vs_winner),
+                _format_optional("{:,.0f}", each.metric_calls),
+                _format_optional("${:.4f}", each.cost_usd),
+                _format_optional("{:.2g}", each.p_value_vs_winner),
             )
             for each in self.summaries
         ]
@@ -102,7 +103,7 @@ def compare(
 
     Args:
         entrants: By name, a function of the seed, sync or async, that returns a `Result` or any
-            object with a `test_score`. Such an object may also stand for itself, on every seed.
+            object with a `test_score`. Or such an object itself, which is used for every seed.
         seeds: With n of them, no p-value is under 2 / 2^n.
         concurrency: The most runs at once, each in a thread. Above 1, Ctrl-C starts no new run
             but lets those under way finish.
@@ -112,24 +113,24 @@ def compare(
     jobs = [(name, seed) for seed in seeds for name in entrants]
     results: list[Any] = []
     with ThreadPoolExecutor(concurrency, "textopt-compare") as threads:
-        # In the caller's own thread, a run hears Ctrl-C.
-        each_of = map if concurrency == 1 else threads.map
+        # A run receives Ctrl-C only in the caller's own thread.
+        map_jobs = map if concurrency == 1 else threads.map
         try:
-            for result in each_of(lambda job: _run(entrants[job[0]], *job), jobs):
+            for result in map_jobs(lambda job: _run(entrants[job[0]], *job), jobs):
                 results.append(result)
-                basis = _basis(results)
+                score_name = _common_score(results)
                 if len(results) % len(entrants) == 0:  # refuse before another seed is paid for
-                    _on_shared_rows(results[-len(entrants) :], basis)
+                    _on_shared_rows(results[-len(entrants) :], score_name)
         finally:
             threads.shutdown(cancel_futures=True)
     by_seed = (results[at : at + len(entrants)] for at in range(0, len(jobs), len(entrants)))
-    scores, left_out = zip(*(_on_shared_rows(each, basis) for each in by_seed), strict=True)
+    scores, left_out = zip(*(_on_shared_rows(each, score_name) for each in by_seed), strict=True)
     runs = [
         ComparedRun(*job, score, result)
         for job, score, result in zip(jobs, chain(*scores), results, strict=True)
     ]
     summaries = _summaries({name: [r for r in runs if r.entrant == name] for name in entrants})
-    return Comparison(summaries, runs, list(_warnings(summaries, runs, basis, max(left_out))))
+    return Comparison(summaries, runs, list(_warnings(summaries, runs, score_name, max(left_out))))
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -143,12 +144,9 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _check(entrants: Mapping[str, Any], seeds: list[int], concurrency: int) -> None:
-    require_at_least(1, concurrency=concurrency)
-    if (
-        not isinstance(entrants, Mapping)
-        or not entrants
-        or not all(isinstance(n, str) for n in entrants)
-    ):
+    check_values(PositiveInt, concurrency=concurrency)
+    is_named = isinstance(entrants, Mapping) and all(isinstance(name, str) for name in entrants)
+    if not is_named or not entrants:
         raise SetupError('entrants must map names to functions, like {"gepa": lambda seed: ...}.')
     for name, entrant in entrants.items():
         if not callable(entrant) and not _has(entrant, "test_score"):
@@ -167,7 +165,7 @@ def _run(entrant: Any, name: str, seed: int) -> Any:
             result = run_blocking(result)
         if getattr(result, "stop_reason", None) == "interrupted":
             raise KeyboardInterrupt
-        _basis([result])
+        _common_score([result])
     except Exception as error:
         error.add_note(f"In compare(), entrant {name!r} with seed {seed}.")
         raise
@@ -179,8 +177,8 @@ def _has(result: Any, score: str) -> bool:
     return value is not None and math.isfinite(value)
 
 
-def _basis(results: Sequence[Any]) -> str:
-    """The score that all results have. Test scores are never ranked against fitted ones."""
+def _common_score(results: Sequence[Any]) -> str:
+    """The name of the score that all results have, so that test and validation scores never mix."""
     for score in ("test_score", "best_score"):
         if all(_has(result, score) for result in results):
             return score
@@ -189,9 +187,9 @@ def _basis(results: Sequence[Any]) -> str:
     )
 
 
-def _on_shared_rows(results: Sequence[Any], basis: str) -> tuple[list[float], int]:
+def _on_shared_rows(results: Sequence[Any], score_name: str) -> tuple[list[float], int]:
     """The scores of one seed's runs over the same rows, and how many rows that leaves out."""
-    split = "test" if basis == "test_score" else "validation"
+    split = "test" if score_name == "test_score" else "validation"
     rows = [getattr(result, "row_scores", {}).get(split) for result in results]
     ids = [set(each) for each in rows if each] or [set()]
     shared = set.intersection(*ids)
@@ -203,7 +201,7 @@ def _on_shared_rows(results: Sequence[Any], basis: str) -> tuple[list[float], in
             f"each the same {split} rows."
         )
     return [
-        statistics.fmean(own[id] for id in shared) if own else float(getattr(result, basis))
+        statistics.fmean(own[id] for id in shared) if own else float(getattr(result, score_name))
         for result, own in zip(results, rows, strict=True)
     ], left_out
 
@@ -213,10 +211,10 @@ def _summaries(runs: Mapping[str, list[ComparedRun]]) -> list[EntrantSummary]:
     p_values = {}
     for each in ranked[1:]:
         pairs = zip(runs[ranked[0].entrant], runs[each.entrant], strict=True)
-        margins = [best.score - other.score for best, other in pairs]
-        if _distinct(margins) > 1:
+        differences = [best.score - other.score for best, other in pairs]
+        if _distinct(differences) > 1:
             # Two-sided, because the winner was picked from these same scores.
-            p_values[each.entrant] = 2 * sign_flip_p(margins)
+            p_values[each.entrant] = 2 * sign_flip_p(differences)
     adjusted = holm(p_values)
     return [replace(each, p_value_vs_winner=adjusted.get(each.entrant)) for each in ranked]
 
@@ -237,9 +235,9 @@ def _summary(runs: list[ComparedRun]) -> EntrantSummary:
 
 
 def _warnings(
-    summaries: list[EntrantSummary], runs: list[ComparedRun], basis: str, left_out: int
+    summaries: list[EntrantSummary], runs: list[ComparedRun], score_name: str, left_out: int
 ) -> Iterator[RunWarning]:
-    if basis != "test_score":
+    if score_name != "test_score":
         message = (
             "Some runs had no test score, so all are ranked on validation scores, which favour "
             "an entrant that overfits."
@@ -247,10 +245,10 @@ def _warnings(
         yield RunWarning("ranked_on_validation", message)
     spent = sorted((s.metric_calls, s.entrant) for s in summaries if s.metric_calls is not None)
     if spent and spent[-1][0] > _UNEQUAL_SPEND * spent[0][0]:
-        (least, frugal), (most, lavish) = spent[0], spent[-1]
+        (least, cheapest), (most, costliest) = spent[0], spent[-1]
         message = (
-            f"The budgets were unequal, or not used alike: a run of {lavish!r} took {most:,.0f} "
-            f"rollouts, and one of {frugal!r} took {least:,.0f}."
+            f"The entrants used unequal budgets: a run of {costliest!r} took {most:,.0f} "
+            f"rollouts, and one of {cheapest!r} took {least:,.0f}."
         )
         yield RunWarning("unequal_budgets", message)
     if left_out:
@@ -259,14 +257,16 @@ def _warnings(
             "of a seed's rows."
         )
         yield RunWarning("unshared_rows", message)
-    if partial := dict.fromkeys(repr(run.entrant) for run in runs if _has_gaps(run.result)):
+    if partial := dict.fromkeys(
+        repr(run.entrant) for run in runs if _has_unscored_rows(run.result)
+    ):
         message = (
             f"Some rows have no score for {', '.join(partial)}. Read the warnings of those runs."
         )
         yield RunWarning("unmeasured_rows", message)
 
 
-def _has_gaps(result: Any) -> bool:
+def _has_unscored_rows(result: Any) -> bool:
     """Whether a search or an evaluation says that it has no score for some rows."""
     codes = {each.code for each in getattr(result, "warnings", ()) if isinstance(each, RunWarning)}
     is_cut_short = isinstance(result, Measured) and result.stop_reason != "finished"
@@ -282,5 +282,5 @@ def _mean(values: list[Any]) -> float | None:
     return None if None in values else statistics.fmean(values)
 
 
-def _shown(form: str, value: float | None) -> str:
+def _format_optional(form: str, value: float | None) -> str:
     return "-" if value is None else form.format(value)

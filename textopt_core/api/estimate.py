@@ -1,10 +1,10 @@
-"""What a run will take, found by rehearsing its search on stand-ins."""
+"""Estimates what a run will cost, by running its search on a simulated system."""
 
 from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -20,10 +20,10 @@ from textopt_core.run.planning import OptimizeOptions, make_plan, read_options
 from textopt_core.run.result import Result
 from textopt_core.utils.formatting import Printable, fact
 from textopt_core.utils.json_values import JsonConverter, as_text
-from textopt_core.utils.options import option
+from textopt_core.utils.options import PositiveInt, check_values, option
 
-# A longer run is rehearsed this far, and the rest is taken to go alike.
-_HORIZON, _LEAST_BUDGETS_IN_HORIZON = 10_000, 10
+# Simulate this many rollouts, or this many minimum budgets if that is more, then extrapolate.
+_ROLLOUTS_SIMULATED, _MIN_BUDGETS_SIMULATED = 10_000, 10
 
 Tokens: TypeAlias = tuple[int, int]
 
@@ -36,7 +36,7 @@ _ADDITION = "word " * 120
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Estimate(Printable):
-    """What a run is likely to take. The counts are None if no cap that can be foreseen ends it.
+    """What a run is likely to use. The counts are None if they cannot be predicted from its caps.
 
     Attributes:
         rollouts: Rollouts of the search.
@@ -71,7 +71,7 @@ class Estimate(Printable):
         yield fact("Test", f"at most {self.test_rollouts:,} rollouts")
         yield fact("Cost", "unknown" if self.cost_usd is None else f"roughly ${self.cost_usd:,.4f}")
         least = option("max_metric_calls", self.least_metric_calls)
-        yield fact("Least", f"{least} pays for one proposal")
+        yield fact("Minimum", f"{least} pays for one proposal")
 
 
 def estimate(
@@ -88,8 +88,11 @@ def estimate(
             leaves out retrieved text, tool calls and reasoning.
         reflection_tokens: The same for one reflection. By default, guessed from its prompt.
     """
-    _check_tokens("rollout_tokens", rollout_tokens)
-    _check_tokens("reflection_tokens", reflection_tokens)
+    given = {"rollout_tokens": rollout_tokens, "reflection_tokens": reflection_tokens}
+    check_values(Sequence[PositiveInt] | None, **given)
+    for name, tokens in given.items():
+        if tokens is not None and len(tokens) != 2:
+            raise SetupError(f"{name} must be (input tokens, output tokens), not {tokens!r}.")
     plan = make_plan(read_options(options), {})
     task, least = plan.task, plan.task.algorithm.least_budget(outline_of(plan))
     system = SimulatedSystem(plan, rollout_tokens)
@@ -100,7 +103,7 @@ def estimate(
         for models in (system.models, reflect.models)
     )
     calls, dollars = task.max_metric_calls or math.inf, task.max_cost_usd if is_priced else None
-    horizon = int(min(calls, max(_HORIZON, _LEAST_BUDGETS_IN_HORIZON * least)))
+    horizon = int(min(calls, max(_ROLLOUTS_SIMULATED, _MIN_BUDGETS_SIMULATED * least)))
     result = _simulate(plan, system, reflect, horizon, dollars)
 
     test_rollouts = 2 * len(plan.splits.test)
@@ -125,14 +128,6 @@ def estimate(
         split_sizes=result.split_sizes,
         optimizer=result.optimizer,
     )
-
-
-def _check_tokens(name: str, tokens: Tokens | None) -> None:
-    is_pair = isinstance(tokens, tuple | list) and len(tokens) == 2
-    if tokens is not None and not (is_pair and all(isinstance(n, int) and n > 0 for n in tokens)):
-        raise SetupError(
-            f"{name} must be (input tokens, output tokens), whole numbers above 0, not {tokens!r}."
-        )
 
 
 def _simulate(
@@ -189,9 +184,9 @@ class SimulatedSystem(Adapter):
         given, expected = as_text(plain(self.reader.input(datum))), self.reader.expected(datum)
         output = _FREE_ANSWER if expected is None else as_text(plain(expected))
         _charge(self.models, self._tokens, "".join([*candidate.values(), given]), output)
-        luck = random.Random(f"{context.candidate_id} {given}").random()
+        noise = random.Random(f"{context.candidate_id} {given}").random()
         low, high = self._range
-        score = low + (high - low) * (luck + _DRIFT * context.candidate_id)
+        score = low + (high - low) * (noise + _DRIFT * context.candidate_id)
         return Rollout(output, Score(score, _FEEDBACK))
 
 

@@ -28,7 +28,7 @@ from textopt_core.protocols.result import Gain, RunWarning
 from textopt_core.run.result import Result
 from textopt_core.utils.formatting import fact, number
 from textopt_core.utils.json_values import to_json
-from textopt_core.utils.options import option, require_at_least
+from textopt_core.utils.options import PositiveInt, check_values, option
 
 Texts: TypeAlias = Mapping[str, str]
 _CLASSES_SHOWN = 10
@@ -43,12 +43,12 @@ class CandidateScores:
         score: Its mean, over the same rows as the other candidates. A failed row counts as the
             lowest score.
         interval: Its 95% interval.
-        ranking_score: Its mean over all rows that the provider did not lose. One without a score
-            counts as the lowest.
-        lower_bound: The same with the lost rows too, which is what a build should be gated on. None
+        ranking_score: Its mean over all rows but those for which the provider could not be reached.
+            A row without a score counts as the lowest.
+        lower_bound: The same over all rows, which is what a build should be gated on. None
             if a row has no score and the scale has no known lowest score.
         row_scores: What each row adds to `ranking_score`, by its id.
-        gain: Its paired lead over the first candidate. None for the first.
+        gain: Its paired gain over the first candidate. None for the first.
         objectives: The mean of each objective.
         classes: Precision, recall and F1 by class. Empty unless the outputs are labels.
         outcomes: Each rollout, with its row, output, score and feedback.
@@ -141,18 +141,18 @@ async def _evaluate(
         SetupError: The task cannot be run as given. Nothing was spent.
         RunError: It could not go on. The error carries the partial evaluation.
     """
-    require_at_least(1, repeats=repeats or 0)
+    check_values(PositiveInt, repeats=repeats)
     named = _named(candidates)
     task = measuring_task(adapter, list(named.values()), options)
-    entrants = as_candidates(task, named)
+    by_name = as_candidates(task, named)
     data = distinct(checked_rows(task, rows, "validation", "rows"))
     groups = groups_of(task, data)
-    # Row by row, so that what a stop leaves is whole pairs.
+    # Ordered by row, so that after an early stop all candidates have the same rows.
     trials = [
         Trial(candidate, row, repeat)
         for repeat in range(repeats)
         for row in data
-        for candidate in dict.fromkeys(entrants.values())
+        for candidate in dict.fromkeys(by_name.values())
     ]
     if task.max_metric_calls is not None and task.max_metric_calls < len(trials):
         raise SetupError(
@@ -161,16 +161,16 @@ async def _evaluate(
         )
 
     async def job(measuring: Measuring) -> Evaluation:
-        sweeps = shared_sweeps(await measuring.run(trials, "evaluation"), entrants)
-        figures = Figures(list(sweeps.values()), measuring.scale)
+        paired = paired_outcomes(await measuring.run(trials, "evaluation"), by_name)
+        figures = Figures(list(paired.values()), measuring.scale)
         return Evaluation(
             candidates={
-                name: _scores(measuring, each, sweeps[name], figures, index, groups)
-                for index, (name, each) in enumerate(entrants.items())
+                name: _scores(measuring, each, paired[name], figures, index, groups)
+                for index, (name, each) in enumerate(by_name.items())
             },
-            rows=len({outcome.row for sweep in figures.counted for outcome in sweep}),
+            rows=len({outcome.row for each in figures.counted for outcome in each}),
             repeats=repeats,
-            warnings=[w for name in sweeps for w in coverage(sweeps[name], name, "evaluated")],
+            warnings=[w for name in paired for w in coverage(paired[name], name, "evaluated")],
             **measuring.bill(),
         )
 
@@ -180,18 +180,18 @@ async def _evaluate(
 evaluate, aevaluate = entry_points(_evaluate)
 
 
-def shared_sweeps(
-    outcomes: Mapping[Trial, Outcome], entrants: Mapping[str, Candidate]
+def paired_outcomes(
+    outcomes: Mapping[Trial, Outcome], by_name: Mapping[str, Candidate]
 ) -> dict[str, list[Outcome]]:
-    """Each entrant's outcomes, in step, on the rows and repeats that all of them have."""
+    """Each candidate's outcomes, in the same order, on the rows and repeats that all have."""
     samples = [
         sample
         for sample in dict.fromkeys((trial.row, trial.repeat) for trial in outcomes)
-        if all(Trial(candidate, *sample) in outcomes for candidate in entrants.values())
+        if all(Trial(candidate, *sample) in outcomes for candidate in by_name.values())
     ]
     return {
         name: [outcomes[Trial(candidate, *sample)] for sample in samples]
-        for name, candidate in entrants.items()
+        for name, candidate in by_name.items()
     }
 
 
@@ -199,7 +199,7 @@ def _named(candidates: Any) -> Mapping[str, Texts]:
     if isinstance(candidates, Result):
         return {"seed": candidates.seed_candidate, "winner": candidates.best_candidate}
     if isinstance(candidates, list | tuple) and all(isinstance(c, Mapping) for c in candidates):
-        candidates = {f"#{place}": texts for place, texts in enumerate(candidates)}
+        candidates = {f"#{index}": texts for index, texts in enumerate(candidates)}
     if not isinstance(candidates, Mapping) or not candidates:
         raise SetupError('candidates must be texts by name, like {"system": "..."}, or several.')
     is_one = not any(isinstance(each, Mapping) for each in candidates.values())

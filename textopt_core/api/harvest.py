@@ -1,4 +1,4 @@
-"""Keeps the rollouts that the metric rewarded: as training data, or as few-shot examples."""
+"""Collects high-scoring rollouts (rejection sampling), as training data or few-shot examples."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.splits import checked_rows, distinct
 from textopt_core.errors import SetupError
 from textopt_core.optimizers.demos import harvested_demo
+from textopt_core.optimizers.settings import ScoreThreshold
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.demos import Demo, format_demos
 from textopt_core.protocols.records import Outcome, Row
@@ -21,12 +22,12 @@ from textopt_core.protocols.result import RunWarning
 from textopt_core.run.result import Result
 from textopt_core.utils.formatting import fact, number
 from textopt_core.utils.json_values import Json, to_json
-from textopt_core.utils.options import option, require_at_least
+from textopt_core.utils.options import NonNegativeInt, check_values, option
 
 
 @dataclass(frozen=True)
 class HarvestedRollout:
-    """One rollout that the metric rewarded.
+    """One rollout whose score met the threshold.
 
     Attributes:
         input: The JSON form of the row without its reference answer.
@@ -50,7 +51,7 @@ class Harvest(Measured):
     Attributes:
         rollouts: Those that were kept, the best first.
         attempted: How many rows were run, kept or not.
-        warnings: Whether nothing was kept, and how many rollouts were of no use.
+        warnings: Whether nothing was kept, and how many rollouts were unusable.
         adapter: The teacher, from which `to_training_jsonl` can get the messages that it sent.
         demo_components: Which of the texts hold examples.
     """
@@ -99,14 +100,14 @@ async def _harvest_rollouts(
     max_rollouts: int | None = None,
     **options: Any,
 ) -> Harvest:
-    """Run a candidate on rows, and keep what the metric rewarded.
+    """Run a candidate on rows, and keep the rollouts that score well.
 
     Args:
         candidate: A result, which stands for its winner and whose validation and test rows are
             refused; or texts by name.
         adapter: Runs and scores the system.
         rows: The rows, which are run in order. An exact repeat counts once.
-        min_score: The least score to keep. By default, above the middle of the scale.
+        min_score: The lowest score to keep. By default, above the middle of the scale.
         max_rollouts: Stop once this many are good enough.
         options: `optimize`'s budgets, limits and `run_dir`. No budget is required.
 
@@ -114,7 +115,7 @@ async def _harvest_rollouts(
         SetupError: The task cannot be run as given. Nothing was spent.
         RunError: It could not go on. The error carries the partial harvest.
     """
-    require_at_least(0, max_rollouts=max_rollouts)
+    check_values(NonNegativeInt | None, max_rollouts=max_rollouts)
     task, data = _prepare(candidate, adapter, rows, "rows", min_score, options)
 
     async def job(measuring: Measuring) -> Harvest:
@@ -144,11 +145,11 @@ async def _harvest_few_shot_examples(
         candidate: As for `harvest_rollouts`.
         adapter: Runs and scores the system.
         training_set: The rows, which are run in order. Shuffle rows that are sorted by class.
-        min_score: The least score of an example. By default, above the middle of the scale.
+        min_score: The lowest score of an example. By default, above the middle of the scale.
         max_demos: The most examples.
         options: `optimize`'s budgets, limits and `run_dir`. No budget is required.
     """
-    require_at_least(0, max_demos=max_demos)
+    check_values(NonNegativeInt | None, max_demos=max_demos)
     task, data = _prepare(candidate, adapter, training_set, "training_set", min_score, options)
 
     async def job(measuring: Measuring) -> FewShotHarvest:
@@ -178,13 +179,16 @@ def _prepare(
     min_score: float | None,
     options: Mapping[str, Any],
 ) -> tuple[Task, list[Row]]:
-    require_at_least(float("-inf"), min_score=min_score)
+    check_values(ScoreThreshold | None, min_score=min_score)
     texts = candidate.best_candidate if isinstance(candidate, Result) else candidate
     task = measuring_task(adapter, [texts], options)
     data = checked_rows(task, rows, "training", name)
     if isinstance(candidate, Result):
         inputs = [adapter.reader.origin(row.datum) for row in data]
-        reasons = {"validation": "selected the winner", "test": "are to test it and its student"}
+        reasons = {
+            "validation": "selected the winner",
+            "test": "are kept for testing it and any model distilled from it",
+        }
         for split, reason in reasons.items():
             taken = set(candidate.held_out_inputs[split])
             if found := [index for index, each in enumerate(inputs) if each in taken]:
@@ -197,18 +201,20 @@ def _prepare(
 
 
 async def _collect(
-    measuring: Measuring, rows: list[Row], most: int | None, min_score: float | None
+    measuring: Measuring, rows: list[Row], limit: int | None, min_score: float | None
 ) -> tuple[Harvest, list[Outcome]]:
-    wanted = len(rows) if most is None else most
+    wanted = len(rows) if limit is None else limit
     outcomes: list[Outcome] = []
     good: list[Outcome] = []
     asked = 0
     while len(good) < wanted and asked < len(rows):
-        wave = rows[asked : asked + max(wanted - len(good), asked // 2)]
-        asked += len(wave)
-        trials = [Trial(measuring.seed, row) for row in wave]
+        batch = rows[asked : asked + max(wanted - len(good), asked // 2)]
+        asked += len(batch)
+        trials = [Trial(measuring.seed, row) for row in batch]
         outcomes += (await measuring.run(trials, "harvest")).values()
-        good = [o for o in outcomes if measuring.scale.is_good(o, min_score) and _is_whole(o)]
+        good = [
+            o for o in outcomes if measuring.scale.is_good(o, min_score) and _has_full_output(o)
+        ]
     best = sorted(good, key=measuring.scale.rank_value, reverse=True)[:wanted]
     rollouts = [
         HarvestedRollout(
@@ -231,7 +237,7 @@ async def _collect(
     return harvest, best
 
 
-def _is_whole(outcome: Outcome) -> bool:
+def _has_full_output(outcome: Outcome) -> bool:
     return outcome.output is not None and not outcome.cut
 
 
@@ -246,6 +252,6 @@ def _warnings(outcomes: list[Outcome], is_empty: bool) -> Iterator[RunWarning]:
         yield RunWarning("empty_harvest", f"No rollout was good enough to keep.{advice}")
     if unscored := len(outcomes) - len(scores):
         yield RunWarning("unmeasured_rows", f"{unscored} rollout(s) got no score.")
-    if cut := sum(each.score is not None and not _is_whole(each) for each in outcomes):
+    if cut := sum(each.score is not None and not _has_full_output(each) for each in outcomes):
         message = f"{cut} rollout(s) were left out: they had no output, or one too long to store."
         yield RunWarning("outputs_cut", message)

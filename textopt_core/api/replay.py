@@ -1,4 +1,4 @@
-"""A stored run: read whole, or told again as events."""
+"""Reconstructs the events of a stored run."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def replay_run(run_dir: str | os.PathLike[str]) -> Iterator[events.Event]:
     They cover all resumes. A row's `datum` is its stored form, which `RunStarted.reader` reads.
     There is no `ReflectionFinished`, and `LeaderChanged` comes for the seed and the winner only.
     """
-    return _Replay(read_run(run_dir)).tell()
+    return _Replay(read_run(run_dir)).all_events()
 
 
 class _StoredReader(RowReader):
@@ -42,18 +42,18 @@ class _Replay:
         result, history, self._records, self._digests = run
         self._result = Result(**vars(result))
         self._history, self._start = history, history.facts["start"]
-        self._forms = {id: StoredRow.from_json(form) for id, form in history.rows.items()}
+        self._rows = {id: StoredRow.from_json(form) for id, form in history.rows.items()}
         self._splits = {
-            split: [Row(id, split, self._forms[id]) for id in ids if id in self._forms]
+            split: [Row(id, split, self._rows[id]) for id in ids if id in self._rows]
             for split, ids in self._start["splits"].items()
         }
-        self._places = {
-            (each.candidate, each.split, each.row_id): place
-            for place, each in enumerate(history.rollouts)
+        self._indexes = {
+            (each.candidate, each.split, each.row_id): index
+            for index, each in enumerate(history.rollouts)
             if each.repeat == 0
         }
 
-    def tell(self) -> Iterator[events.Event]:
+    def all_events(self) -> Iterator[events.Event]:
         result, start = self._result, self._start
         yield events.RunStarted(
             self._history.facts["run_id"],
@@ -64,12 +64,12 @@ class _Replay:
             events.Budget(**start["budget"]),
             result.run_dir,
         )
-        verdicts = self._verdicts()
-        for place, rollout in enumerate(self._rollouts()):
+        pending = self._candidate_events()
+        for index, rollout in enumerate(self._rollouts()):
             if rollout:
                 yield rollout
-            yield from verdicts.pop(place, ())
-        for late in verdicts.values():
+            yield from pending.pop(index, ())
+        for late in pending.values():
             yield from late
         if result.test_score is not None or result.test_seed_score is not None:
             yield from self._tests()
@@ -87,57 +87,59 @@ class _Replay:
         at = RolloutPosition(0, "unknown", 0, 0.0, 0.0)
         for name, split, row_id, repeat, body, moment in self._history.rollouts:
             at = moment or at._replace(phase="unknown")
-            if body["status"] == "lost" or row_id not in self._forms:
+            if body["status"] == "lost" or row_id not in self._rows:
                 yield None
                 continue
-            outcome = outcome_from(Row(row_id, split, self._forms[row_id]), body)  # type: ignore[arg-type]
+            outcome = outcome_from(Row(row_id, split, self._rows[row_id]), body)  # type: ignore[arg-type]
             spend = events.Spend(at.metric_calls, at.cost_usd, at.seconds)
             yield events.RolloutFinished(
                 candidates[name], outcome, repeat, at.iteration, at.phase, spend
             )
 
-    def _verdicts(self) -> dict[int, list[events.Event]]:
-        """What became of each candidate, under the place of the rollout that it follows."""
+    def _candidate_events(self) -> dict[int, list[events.Event]]:
+        """The events about each candidate, by the index of the rollout that they follow."""
         searched = [
             (r.candidate, n) for n, r in enumerate(self._history.rollouts) if r.split != "test"
         ]
         last_run = dict(searched)
-        verdicts: dict[int, list[events.Event]] = defaultdict(list)
+        pending: dict[int, list[events.Event]] = defaultdict(list)
         latest = 0
         for record in self._records.values():
             if record.status == "validated":
-                places, outcomes = self._sweep(record, "validation")
-                heard = (places[o.row.id] for o in outcomes if o.status != "lost")
-                latest = max(heard, default=latest)
-                verdicts[latest].append(events.CandidateValidated(record, outcomes))
+                indexes, outcomes = self._outcomes_on(record, "validation")
+                finished = (indexes[o.row.id] for o in outcomes if o.status != "lost")
+                latest = max(finished, default=latest)
+                pending[latest].append(events.CandidateValidated(record, outcomes))
                 if record.id in (0, self._result.best_id):
-                    verdicts[latest].append(events.LeaderChanged(record))
+                    pending[latest].append(events.LeaderChanged(record))
             if record.reason is not None:
-                place = max(latest, last_run.get(self._digests.get(record.id, ""), 0))
-                verdicts[place].append(events.CandidateRejected(record))
-        return verdicts
+                index = max(latest, last_run.get(self._digests.get(record.id, ""), 0))
+                pending[index].append(events.CandidateRejected(record))
+        return pending
 
     def _tests(self) -> Iterator[events.CandidateTested]:
         result = self._result
         scores = result.test_scores()
         records = [result.candidates[id] for id in scores]
-        sweeps = [self._sweep(record, "test") for record in records]
-        for record, (_, outcomes) in zip(records, sweeps, strict=True):
-            shared = [o for o in outcomes if all(o.row.id in places for places, _ in sweeps)]
+        tested = [self._outcomes_on(record, "test") for record in records]
+        for record, (_, outcomes) in zip(records, tested, strict=True):
+            shared = [o for o in outcomes if all(o.row.id in indexes for indexes, _ in tested)]
             is_winner = record.id == result.best_id
             yield events.CandidateTested(record, shared, is_winner, scores[record.id])
 
-    def _sweep(self, record: CandidateRecord, split: str) -> tuple[dict[str, int], list[Outcome]]:
-        """The place of each of its rollouts on a split, by row, and its outcome on every row."""
-        places, outcomes = {}, []
+    def _outcomes_on(
+        self, record: CandidateRecord, split: str
+    ) -> tuple[dict[str, int], list[Outcome]]:
+        """A candidate's rollout index by row id, and its outcome on every row of a split."""
+        indexes, outcomes = {}, []
         for row in self._splits[split]:
-            place = self._places.get((self._digests.get(record.id, ""), split, row.id))
-            if place is None:
+            index = self._indexes.get((self._digests.get(record.id, ""), split, row.id))
+            if index is None:
                 outcomes.append(Outcome(row, "lost"))
             else:
-                places[row.id] = place
-                outcomes.append(outcome_from(row, self._history.rollouts[place].body))
-        return places, outcomes
+                indexes[row.id] = index
+                outcomes.append(outcome_from(row, self._history.rollouts[index].body))
+        return indexes, outcomes
 
 
 def _candidate(record: CandidateRecord) -> Candidate:

@@ -21,7 +21,9 @@ def to_training_jsonl(
     task: str | None = None,
     render: Callable[[HarvestedRollout], Mapping[str, Any] | None] | None = None,
 ) -> str:
-    """One `{"messages": [...]}` a line. Give one of `prompt`, `task` and `render`.
+    """The harvest as JSON Lines of `{"messages": [...]}`, for fine-tuning a student model.
+
+    Give exactly one of `prompt`, `task` and `render`.
 
     Args:
         harvest: From `harvest_rollouts`.
@@ -40,7 +42,7 @@ def to_training_jsonl(
     if not harvest.rollouts:
         raise SetupError("The harvest is empty, so there is nothing to train on.")
 
-    def ready(rollout: HarvestedRollout) -> Mapping[str, Any]:
+    def default_render(rollout: HarvestedRollout) -> Mapping[str, Any]:
         if prompt == "full":
             shown = _full_prompt(harvest, rollout)
         else:
@@ -48,7 +50,9 @@ def to_training_jsonl(
             shown += conversation(_content(rollout.input)) or [_question(rollout.input)]
         return {"messages": [*shown, _turn("assistant", rollout.output)]}
 
-    examples = [each for each in map(render or ready, harvest.rollouts) if each is not None]
+    examples = [
+        each for each in map(render or default_render, harvest.rollouts) if each is not None
+    ]
     if not all(isinstance(each, Mapping) for each in examples):
         raise SetupError('render must return a dict, such as {"messages": [...]}, or None.')
     return "".join(json.dumps(dict(each), allow_nan=False) + "\n" for each in examples)
@@ -59,17 +63,19 @@ def _full_prompt(harvest: Harvest, rollout: HarvestedRollout) -> Sequence[Mappin
     if callable(messages := getattr(harvest.adapter, "messages", None)):
         return list(messages(rollout.texts, rollout.row))
     texts = {k: v for k, v in rollout.texts.items() if v and k not in harvest.demo_components}
-    asking = [
+    user_templates = [
         name
         for name, text in texts.items()
         if not name.startswith("system") and _filled(text, rollout.input) != text
     ]
 
     def question(given: Json) -> dict[str, str]:
-        filled = "\n\n".join(_filled(texts[name], given) for name in asking)
-        return _turn("user", filled) if asking else _question(given)
+        filled = "\n\n".join(_filled(texts[name], given) for name in user_templates)
+        return _turn("user", filled) if user_templates else _question(given)
 
-    system = [_filled(text, rollout.input) for name, text in texts.items() if name not in asking]
+    system = [
+        _filled(text, rollout.input) for name, text in texts.items() if name not in user_templates
+    ]
     turns = [_turn("system", "\n\n".join(system))] if system else []
     for name in harvest.demo_components:
         for demo in parse_demos(rollout.texts[name]):

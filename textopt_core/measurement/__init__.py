@@ -1,1 +1,1 @@
-"""Metrics, splits, statistics and the audit. Nothing here needs the engine."""
+"""Data splits, aggregate scores and statistics. Nothing here depends on the engine."""

@@ -1,4 +1,4 @@
-"""`split` and `check_splits`: the engine's own splitting, for use before a run."""
+"""`split` and `check_splits`: the splitting that a run does, for use before a run."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class DataSplit(Printable):
         repeats_removed: Rows that were identical in every field to an earlier one.
         groups: How many groups the remaining rows form.
         small_classes: The classes with too few groups to appear in every set.
-        missing_classes: The classes that each set lacks, for that reason or for want of room.
+        missing_classes: The classes that each set lacks.
     """
 
     training_set: list[Any]
@@ -50,7 +50,7 @@ class DataSplit(Printable):
 
 
 class Leak(NamedTuple):
-    """A held-out `row`, and its `twin` in a less held-out set.
+    """A held-out `row`, and its `twin` in an earlier set, in the order training, validation, test.
 
     The twin is the same row if `is_exact`, and else a near-duplicate or a row of its group.
     """
@@ -64,10 +64,10 @@ class Leak(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class SplitCheck(Printable):
-    """What is wrong with some splits.
+    """The problems that `check_splits` found.
 
     Attributes:
-        leaks: Each held-out row that a less held-out set gives away.
+        leaks: Each held-out row that has a duplicate, or a row of its group, in an earlier set.
         repeats: Rows identical to an earlier one of the same set.
         missing_classes: The classes that each set lacks.
     """
@@ -78,11 +78,11 @@ class SplitCheck(Printable):
 
     @property
     def ok(self) -> bool:
-        """Whether there is no leak, repeat or missing class. A reworded row can still hide."""
+        """Whether no leak, repeat or missing class was found. Paraphrases can go undetected."""
         return not (self.leaks or self.repeats or self.missing_classes)
 
     def _lines(self) -> Iterator[str]:
-        yield "The splits are sound." if self.ok else "The splits need mending."
+        yield "No problems were found in the splits." if self.ok else "The splits have problems."
         if self.leaks:
             exact = sum(leak.is_exact for leak in self.leaks)
             yield fact("Leaks", f"{len(self.leaks):,} held-out row(s), {exact:,} of them exact")
@@ -105,7 +105,10 @@ def split(
     instance_id: RowKey | None = None,
     seed: int = 0,
 ) -> DataSplit:
-    """Remove exact repeats, then deal whole groups into three sets with the labels in proportion.
+    """Make a stratified group split into training, validation and test sets.
+
+    Exact repeats are removed first. Each group stays in one set, and each set gets the labels in
+    about their overall proportions.
 
     Args:
         rows: All the data.
@@ -132,7 +135,7 @@ def split(
     for name, size in sizes.items():
         if size and not assigned[name]:
             raise SetupError(
-                f"None of the {groups} group(s) can be spared for a {name} set of {size} row(s). "
+                f"None of the {groups} group(s) fits in a {name} set of {size} row(s). "
                 f"Raise {option(name)}, or name smaller groups with {option('group_by')}."
             )
     sets = sum(map(bool, assigned.values()))
@@ -166,14 +169,14 @@ def check_splits(
     data, reader = [row for rows in sets.values() for row in rows], RowReader(expected, to_input)
     reader.require_field(data, "row")
     names = [name for name, rows in sets.items() for _ in rows]
-    places = dict(zip(sets, consecutive(sets.values()), strict=True))
+    indexes = dict(zip(sets, consecutive(sets.values()), strict=True))
     ids, grouping = _ids(data, instance_id), Grouping.of(data, reader, group_by)
-    exact = dict(Grouping(ids, grouping.labels).leaks(places.values()))
-    twins = dict(grouping.leaks(places.values())) | exact
+    exact = dict(Grouping(ids, grouping.labels).leaks(indexes.values()))
+    duplicates = dict(grouping.leaks(indexes.values())) | exact
     return SplitCheck(
-        [Leak(names[i], data[i], names[j], data[j], i in exact) for i, j in twins.items()],
+        [Leak(names[i], data[i], names[j], data[j], i in exact) for i, j in duplicates.items()],
         repeats=len(data) - len(set(zip(names, ids, strict=True))),
-        missing_classes=grouping.missing_classes(places),
+        missing_classes=grouping.missing_classes(indexes),
     )
 
 

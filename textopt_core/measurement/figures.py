@@ -1,7 +1,8 @@
-"""Turns outcomes into the figures that rank candidates, are reported, and gate a build.
+"""Aggregates row scores into the scores that rank candidates, are reported, and gate a build.
 
 A row on which the system failed counts as the lowest score. A row whose score is missing, because
-the metric gave none or the provider was lost, is left out for every candidate that is compared.
+the metric gave none or the provider could not be reached, is left out for every candidate that is
+compared.
 """
 
 from __future__ import annotations
@@ -21,59 +22,61 @@ Groups: TypeAlias = Mapping[str, Hashable]
 """The group of each row, by its id. The rows of one group count as one sample."""
 
 
-def figure(marks: Sequence[RowResult], scale: Scale) -> float | None:
-    """One candidate's figure, when it is shown beside no other."""
-    return Figures([marks], scale).scores[0]
+def figure(results: Sequence[RowResult], scale: Scale) -> float | None:
+    """The aggregate score of one candidate that is not compared with another."""
+    return Figures([results], scale).scores[0]
 
 
-def lower_bound(marks: Sequence[RowResult], scale: Scale) -> float | None:
-    """The least that the figure can be, whatever the rows without a score would have got."""
-    is_known = scale.has_known_floor or all(mark.score is not None for mark in marks)
-    return scale.figure(marks) if marks and is_known else None
+def lower_bound(results: Sequence[RowResult], scale: Scale) -> float | None:
+    """The aggregate score if every row without a score gets the lowest one, if that is known."""
+    is_known = scale.has_known_floor or all(result.score is not None for result in results)
+    return scale.figure(results) if results and is_known else None
 
 
-def row_scores(rows: Iterable[Row], marks: Iterable[RowResult], scale: Scale) -> dict[str, float]:
-    """Each row's mean by its id, with which runs can be set side by side on the rows they share."""
+def row_scores(rows: Iterable[Row], results: Iterable[RowResult], scale: Scale) -> dict[str, float]:
+    """Each row's mean score by its id, so that runs can be compared on the rows they share."""
     by_row = defaultdict(list)
-    for row, mark in zip(rows, marks, strict=False):
-        if mark.status != "lost":
-            by_row[row.id].append(mark)
+    for row, result in zip(rows, results, strict=False):
+        if result.status != "lost":
+            by_row[row.id].append(result)
     return {id: scale.figure(each) for id, each in by_row.items()}
 
 
 class Figures(Generic[M]):
-    """The figures of several candidates over the same rows. The first is the baseline.
+    """The aggregate scores of several candidates over the same rows. The first is the baseline.
 
-    If leaving out the missing scores would be all that puts a candidate ahead of the baseline,
-    the rows are instead those that the baseline has, and a missing score counts as the lowest.
+    Rows with a missing score are normally left out for all. If a candidate would beat the baseline
+    only because of that, all rows that the baseline has are counted instead, and a missing score
+    counts as the lowest.
 
     Args:
-        sweeps: Each candidate's outcomes, on the same rows in the same order.
+        outcomes: Each candidate's outcomes, on the same rows in the same order.
 
     Attributes:
         counted: Each candidate's outcomes on the rows that count. Empty if it has only missing
             scores.
-        scores: Each candidate's figure.
+        scores: Each candidate's aggregate score.
     """
 
-    def __init__(self, sweeps: Sequence[Sequence[M]], scale: Scale) -> None:
+    def __init__(self, outcomes: Sequence[Sequence[M]], scale: Scale) -> None:
         self._scale = scale
-        sweeps = [() if all(map(is_missing, sweep)) else sweep for sweep in sweeps]
-        measured = [sweep for sweep in sweeps if sweep]
-        self._shared = _without_missing(sweeps, measured)
-        self._worst_case = _without_missing(sweeps, measured[:1])
+        outcomes = [() if all(map(is_missing, own)) else own for own in outcomes]
+        measured = [own for own in outcomes if own]
+        self._shared = _without_missing(outcomes, measured)
+        self._worst_case = _without_missing(outcomes, measured[:1])
         is_misleading = not any(self._shared) or any(
-            self._leads(self._shared, index) and not self._leads(self._worst_case, index)
-            for index in range(1, len(sweeps))
+            self._beats_baseline(self._shared, index)
+            and not self._beats_baseline(self._worst_case, index)
+            for index in range(1, len(outcomes))
         )
         self.counted = self._worst_case if is_misleading else self._shared
-        self.scores = [scale.figure(sweep) if sweep else None for sweep in self.counted]
+        self.scores = [scale.figure(own) if own else None for own in self.counted]
 
     def gain(self: Figures[Outcome], index: int, groups: Groups) -> Gain | None:
-        """A candidate's lead over the baseline.
+        """A candidate's paired gain over the baseline.
 
-        The interval covers both ways to count its missing scores, so that they can show it to be
-        neither better nor worse.
+        The interval covers both ways of counting its missing scores, so that they cannot make a
+        difference significant in either direction.
         """
         if not (self.counted[0] and self.counted[index]):
             return None
@@ -86,23 +89,27 @@ class Figures(Generic[M]):
         return Gain(gain, min(gain.low, worst.low), max(gain.high, shared), gain.rows)
 
     def interval(self: Figures[Outcome], index: int, groups: Groups) -> tuple[float, float] | None:
-        """A figure's 95% interval, for which one imagined row joins at each end of the scale."""
+        """The 95% interval of a score, with a pseudo-observation at each end of the scale."""
         if not (outcomes := self.counted[index]):
             return None
         low, high = self._scale.plausible_range
         middle = (low + high) / 2
-        leads = [self._scale.value(each) - middle for each in outcomes]
-        gain = paired_gain(leads, high - middle, [groups[each.row.id] for each in outcomes])
+        offsets = [self._scale.value(each) - middle for each in outcomes]
+        gain = paired_gain(offsets, high - middle, [groups[each.row.id] for each in outcomes])
         return max(low, middle + gain.low), min(high, middle + gain.high)
 
     def objectives(self, index: int) -> dict[str, float]:
         """The mean of each objective, over the rows on which no other candidate lacks it."""
-        names = [{name for mark in sweep for name in mark.objectives} for sweep in self.counted]
+        names = [{name for result in own for name in result.objectives} for own in self.counted]
         values = defaultdict(list)
-        for place, mark in enumerate(self.counted[index]):
-            for name, value in mark.objectives.items():
-                rivals = zip(self.counted, names, strict=True)
-                if all(name in sweep[place].objectives for sweep, own in rivals if name in own):
+        for position, result in enumerate(self.counted[index]):
+            for name, value in result.objectives.items():
+                others = zip(self.counted, names, strict=True)
+                if all(
+                    name in own[position].objectives
+                    for own, its_names in others
+                    if name in its_names
+                ):
                     values[name].append(value)
         return {name: math.fsum(each) / len(each) for name, each in values.items()}
 
@@ -110,39 +117,46 @@ class Figures(Generic[M]):
         """How much better than the baseline a candidate did on each row that counts."""
         return self._differences(self.counted, index)
 
-    def _differences(self, sweeps: list[list[M]], index: int) -> list[float]:
-        pairs = zip(sweeps[0], sweeps[index], strict=False)  # either may be empty
+    def _differences(self, outcomes: list[list[M]], index: int) -> list[float]:
+        pairs = zip(outcomes[0], outcomes[index], strict=False)  # either may be empty
         return [self._scale.value(new) - self._scale.value(old) for old, new in pairs]
 
-    def _leads(self, sweeps: list[list[M]], index: int) -> bool:
-        return self._scale.is_lead(self._differences(sweeps, index))
+    def _beats_baseline(self, outcomes: list[list[M]], index: int) -> bool:
+        return self._scale.is_lead(self._differences(outcomes, index))
 
     def _paired(
-        self: Figures[Outcome], sweeps: list[list[Outcome]], index: int, groups: Groups
+        self: Figures[Outcome], outcomes: list[list[Outcome]], index: int, groups: Groups
     ) -> Gain:
-        rows, (low, high) = [each.row for each in sweeps[0]], self._scale.plausible_range
-        differences = self._differences(sweeps, index)
+        rows, (low, high) = [each.row for each in outcomes[0]], self._scale.plausible_range
+        differences = self._differences(outcomes, index)
         gain = paired_gain(differences, high - low, [groups[row.id] for row in rows])
         return Gain(gain, gain.low, gain.high, len(set(rows)))
 
 
-def _without_missing(sweeps: Sequence[Sequence[M]], among: Sequence[Sequence[M]]) -> list[list[M]]:
-    """The sweeps, less each row on which one of `among` has a missing score."""
-    gaps = {place for sweep in among for place, mark in enumerate(sweep) if is_missing(mark)}
-    return [[mark for place, mark in enumerate(sweep) if place not in gaps] for sweep in sweeps]
+def _without_missing(
+    outcomes: Sequence[Sequence[M]], among: Sequence[Sequence[M]]
+) -> list[list[M]]:
+    """The outcomes without the rows on which any of `among` has a missing score."""
+    missing = {
+        position for own in among for position, result in enumerate(own) if is_missing(result)
+    }
+    return [
+        [result for position, result in enumerate(own) if position not in missing]
+        for own in outcomes
+    ]
 
 
-def coverage(marks: Sequence[RowResult], who: str, split: str) -> Iterator[RunWarning]:
-    """Say which rows have no score of their own, and how a figure counts them."""
+def coverage(results: Sequence[RowResult], who: str, split: str) -> Iterator[RunWarning]:
+    """A warning that counts the rows without a score, by cause, if there are any."""
     words = {
         "failed": "the system raised on {} (counted as the lowest score)",
         "unscored": "the metric gave no score on {}",
         "lost": "the provider could not be reached for {}",
     }
-    counts = Counter[str](mark.status for mark in marks)
-    if gaps := [text.format(counts[status]) for status, text in words.items() if counts[status]]:
+    counts = Counter[str](result.status for result in results)
+    if missing := [text.format(counts[status]) for status, text in words.items() if counts[status]]:
         yield RunWarning(
             "unmeasured_rows",
-            f"The {who} was scored on {counts['scored']} of {len(marks)} {split} rows: "
-            f"{', '.join(gaps)}.",
+            f"The {who} was scored on {counts['scored']} of {len(results)} {split} rows: "
+            f"{', '.join(missing)}.",
         )

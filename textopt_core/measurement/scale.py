@@ -1,4 +1,4 @@
-"""What scores mean, learned from the scores seen."""
+"""The range of a metric's scores, and how rows without a score are ranked in it."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class RowScore(NamedTuple):
 
 RowResult: TypeAlias = RowScore | Outcome
 
-# As shares of the span: a row without a score ranks just under the worst one with a score.
-_UNDER_THE_FLOOR = {"lost": 0.0, "unscored": 0.001, "failed": 0.002}
+# How far below the lowest score a row without a score ranks, as a share of the range.
+_PENALTIES = {"lost": 0.0, "unscored": 0.001, "failed": 0.002}
 
 
-def is_missing(mark: RowResult) -> bool:
+def is_missing(result: RowResult) -> bool:
     """Whether nothing is known of how the system did. A row on which it failed is not missing."""
-    return mark.status in ("unscored", "lost")
+    return result.status in ("unscored", "lost")
 
 
 class Scale:
@@ -39,12 +39,12 @@ class Scale:
         self.low, self.high = declared or (math.inf, -math.inf)
         self._is_declared = declared is not None
         self._first_two: set[float] = set()
-        self._has_failures = self._has_gaps = False
+        self._has_failures = self._has_unscored = False
 
     def observe(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
             self._has_failures |= outcome.status == "failed"
-            self._has_gaps |= outcome.score is None
+            self._has_unscored |= outcome.score is None
             if len(self._first_two) < 2 and outcome.score is not None:
                 self._first_two.add(outcome.score)
             if isinstance(outcome.score, bool):
@@ -59,7 +59,10 @@ class Scale:
 
     @property
     def has_no_signal(self) -> bool:
-        """Whether all rollouts scored alike and above the floor, where there is all to gain."""
+        """Whether all rollouts got the same score, and it is above the lowest one.
+
+        If all got the lowest score, the metric may work and the search can still improve on it.
+        """
         floor = 0 if self.is_constant else self.low
         is_alike = len(self._first_two) == 1 and not self._has_failures
         return is_alike and max(self._first_two) > floor
@@ -80,58 +83,58 @@ class Scale:
 
     @property
     def plausible_range(self) -> tuple[float, float]:
-        """The scores that an unseen row could get.
+        """The range of scores that an unseen row could get.
 
-        A rare collapse is often in none of the rows seen. So an undeclared range reaches towards
-        zero, by up to its own width.
+        A rare, very bad score is often absent from the rows seen. An undeclared range is therefore
+        extended towards zero, by up to its own width.
         """
         if self.is_constant:
             return self.floor, max(self.high, 1.0)
         if self._is_declared:
             return self.low, self.high
-        low = self.floor if self._has_gaps else max(self.floor, self.low - self.span)
+        low = self.floor if self._has_unscored else max(self.floor, self.low - self.span)
         return low, min(max(self.high, 0.0), self.high + self.span)
 
-    def is_perfect(self, mark: RowResult) -> bool:
-        return mark.score is not None and not self.is_constant and mark.score >= self.high
+    def is_perfect(self, result: RowResult) -> bool:
+        return result.score is not None and not self.is_constant and result.score >= self.high
 
-    def is_good(self, mark: RowResult, min_score: float | None) -> bool:
+    def is_good(self, result: RowResult, min_score: float | None) -> bool:
         """Whether a rollout may serve as an example. By default it must score in the upper half."""
-        if mark.score is None:
+        if result.score is None:
             return False
         if min_score is not None:
-            return mark.score >= min_score
-        return mark.score > (0 if self.is_constant else (self.low + self.high) / 2)
+            return result.score >= min_score
+        return result.score > (0 if self.is_constant else (self.low + self.high) / 2)
 
-    def value(self, mark: RowResult) -> float:
-        """What a row adds to a figure."""
-        return self.floor if mark.score is None else mark.score
+    def value(self, result: RowResult) -> float:
+        """The row's score as it counts in an aggregate score."""
+        return self.floor if result.score is None else result.score
 
-    def figure(self, marks: Sequence[RowResult]) -> float:
-        """The figure over exactly these rows. `Figures` decides which rows count."""
-        return math.fsum(map(self.value, marks)) / len(marks)
+    def figure(self, results: Sequence[RowResult]) -> float:
+        """The mean score over exactly these rows. `Figures` decides which rows count."""
+        return math.fsum(map(self.value, results)) / len(results)
 
-    def rank_value(self, mark: RowResult) -> float:
+    def rank_value(self, result: RowResult) -> float:
         """The value to rank by, such that failing on a row never ties with being scored on it."""
-        if mark.score is not None:
-            return mark.score
-        return self.floor - _UNDER_THE_FLOOR[mark.status] * self.span
+        if result.score is not None:
+            return result.score
+        return self.floor - _PENALTIES[result.status] * self.span
 
-    def mean_rank_value(self, marks: Sequence[RowResult]) -> float:
-        return math.fsum(map(self.rank_value, marks)) / len(marks)
+    def mean_rank_value(self, results: Sequence[RowResult]) -> float:
+        return math.fsum(map(self.rank_value, results)) / len(results)
 
     def differences(
-        self, challenger: Iterable[RowResult], holder: Iterable[RowResult]
+        self, candidate: Iterable[RowResult], baseline: Iterable[RowResult]
     ) -> list[float]:
-        """How much better the challenger did on each row where the holder's score is not missing.
+        """The paired differences, on the rows where the baseline's score is not missing.
 
-        This is the worst case of `Figures`, so a challenger wins here if it shows a gain there.
+        This is the worst case of `Figures`, so a candidate that wins here also shows a gain there.
         """
         return [
             0.0
             if new.score is None and old.score is None
             else self.rank_value(new) - self.rank_value(old)
-            for new, old in zip(challenger, holder, strict=True)
+            for new, old in zip(candidate, baseline, strict=True)
             if not is_missing(old)
         ]
 
@@ -139,5 +142,5 @@ class Scale:
         """Whether the differences are above zero in sum, by more than rounding."""
         return math.fsum(differences) > 1e-9 * self.span
 
-    def beats(self, challenger: Iterable[RowResult], holder: Iterable[RowResult]) -> bool:
-        return self.is_lead(self.differences(challenger, holder))
+    def beats(self, candidate: Iterable[RowResult], baseline: Iterable[RowResult]) -> bool:
+        return self.is_lead(self.differences(candidate, baseline))

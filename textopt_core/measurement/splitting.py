@@ -1,4 +1,4 @@
-"""Deals rows into splits so that no family of rows lands on both sides, and checks splits."""
+"""Stratified group splitting, and checks for leaks between splits."""
 
 from __future__ import annotations
 
@@ -21,21 +21,23 @@ from textopt_core.utils.options import option
 class Grouping:
     """The group and the label of each row. A label is None where a row has no answer.
 
-    `are_twins` says whether two rows of one group give each other away. Those that only a chain of
-    near-duplicates joins do not.
+    `are_duplicates` says whether two rows of one group leak each other's answer. Rows that are
+    connected only through a chain of near-duplicates do not.
     """
 
     groups: Sequence[Hashable]
     labels: Sequence[str | None]
-    are_twins: Callable[[int, int], bool] = lambda one, other: True
+    are_duplicates: Callable[[int, int], bool] = lambda one, other: True
 
     @classmethod
     def of(cls, data: Sequence[Any], reader: RowReader, group_by: RowKey | None) -> Grouping:
         labels = labels_of(data, reader)
         if group_of := field_or_function(group_by):
             return cls([_hashable(group_of(datum)) for datum in data], labels)
-        groups, are_twins = near_duplicate_groups([reader.input(datum) for datum in data], labels)
-        return cls(groups, labels, are_twins)
+        groups, are_duplicates = near_duplicate_groups(
+            [reader.input(datum) for datum in data], labels
+        )
+        return cls(groups, labels, are_duplicates)
 
     def class_groups(self) -> Counter[str]:
         """How many groups each class has. Empty if the answers are free text."""
@@ -49,48 +51,57 @@ class Grouping:
         Groups stay whole, and each split gets the labels in about their overall proportions.
         """
         members: dict[Hashable, list[int]] = defaultdict(list)
-        for index, group in enumerate(self.groups):
-            members[group].append(index)
-        left = list(members.values())
-        random.Random(seed).shuffle(left)
-        has_classes = are_classes({self.labels[family[0]] for family in left}, len(left))
+        for index, key in enumerate(self.groups):
+            members[key].append(index)
+        remaining = list(members.values())
+        random.Random(seed).shuffle(remaining)
+        has_classes = are_classes({self.labels[group[0]] for group in remaining}, len(remaining))
         splits = []
         for done, size in enumerate(sizes, 1):
-            later = 1 + sum(map(bool, sizes[done:]))
+            later_splits = 1 + sum(map(bool, sizes[done:]))
             taken: set[int] = set()
-            for family in self._spread(left, size, later) if has_classes else left:
-                if len(taken) + len(family) <= size:
-                    taken.update(family)
+            for group in (
+                self._stratified_order(remaining, size, later_splits) if has_classes else remaining
+            ):
+                if len(taken) + len(group) <= size:
+                    taken.update(group)
             splits.append(sorted(taken))
-            left = [family for family in left if family[0] not in taken]
-        return [*splits, sorted(index for family in left for index in family)]
+            remaining = [group for group in remaining if group[0] not in taken]
+        return [*splits, sorted(index for group in remaining for index in group)]
 
-    def _spread(self, left: list[list[int]], size: int, later: int) -> list[list[int]]:
-        """An order in which each prefix has the classes in proportion, and leaves some of each."""
+    def _stratified_order(
+        self, remaining: list[list[int]], size: int, later_splits: int
+    ) -> list[list[int]]:
+        """Order the groups so that every prefix has the classes in proportion.
+
+        The last group of each class is left out, so that the training set has every class.
+        """
         classes = defaultdict(list)
-        for family in left:
-            classes[self.labels[family[0]]].append(family)
+        for group in remaining:
+            classes[self.labels[group[0]]].append(group)
         placed = []
         for own in classes.values():
             rows, before = sum(map(len, own)), 0
-            for count, family in enumerate(own[:-1], 1):
-                position = (before + len(family) / 2) / rows
-                if len(own) - count < later:
+            for count, group in enumerate(own[:-1], 1):
+                position = (before + len(group) / 2) / rows
+                if len(own) - count < later_splits:
                     position += 1  # a later split needs it
                 elif count == 1 and len(classes) * 2 <= size:
                     position -= 1  # there is room for even the rarest class
-                placed.append((position, family))
-                before += len(family)
-        return [family for _, family in sorted(placed, key=lambda pair: pair[0])]
+                placed.append((position, group))
+                before += len(group)
+        return [group for _, group in sorted(placed, key=lambda pair: pair[0])]
 
     def leaks(self, splits: Iterable[Collection[int]]) -> list[tuple[int, int]]:
-        """Each row that has a twin of its group in an earlier split, with that twin."""
+        """Each row that has a duplicate in an earlier split, paired with that duplicate."""
         earlier: dict[Hashable, list[int]] = defaultdict(list)
         found = []
         for split in splits:
             for index in split:
-                twins = (i for i in earlier[self.groups[index]] if self.are_twins(i, index))
-                found += [(index, twin) for twin in islice(twins, 1)]
+                duplicates = (
+                    i for i in earlier[self.groups[index]] if self.are_duplicates(i, index)
+                )
+                found += [(index, duplicate) for duplicate in islice(duplicates, 1)]
             for index in split:
                 earlier[self.groups[index]].append(index)
         return found
@@ -118,7 +129,7 @@ def labels_of(data: Iterable[Any], reader: RowReader) -> list[str | None]:
 
 
 def are_classes(distinct_answers: Collection[Any], rows: int) -> bool:
-    """Whether answers recur. Free-text answers are not classes."""
+    """Whether the answers are class labels, which is assumed if each occurs twice on average."""
     return len(distinct_answers) * 2 <= rows
 
 

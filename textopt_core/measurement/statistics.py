@@ -10,20 +10,19 @@ from collections.abc import Hashable, Mapping, Sequence
 from textopt_core.protocols.result import Gain
 
 _GRADED_STEPS = 1000
-
-_MOST_EXACT = 20
+_MAX_EXACT = 20
 _DRAWS = 100_000
 
 
 def paired_gain(
     differences: Sequence[float], span: float, groups: Sequence[Hashable] | None = None
 ) -> Gain:
-    """The mean of paired differences with a 95% interval. `span` is the width of the scale.
+    """The mean of paired differences, with a 95% cluster-robust t interval.
 
-    A plain t interval is too narrow when few rows differ, and has no width when all differ alike.
-    So one imagined full win and one full loss join the rows: for pass/fail scores this is Bonett
-    and Price's adjustment, and it carries over to graded ones. Rows that share one of `groups` rise
-    and fall together, so they count as one observation.
+    `span` is the width of the scale, and the rows that share one of `groups` form a cluster. A
+    plain t interval is too narrow when few rows differ, and has no width when all differ equally.
+    So two pseudo-observations are added, one full win and one full loss. For pass/fail scores this
+    is Bonett and Price's adjustment.
     """
     from scipy.special import stdtrit
 
@@ -31,10 +30,10 @@ def paired_gain(
     members = defaultdict(list)
     for group, difference in zip(groups or range(rows), differences, strict=True):
         members[group].append(difference)
-    usual = rows / len(members)
+    mean_size = rows / len(members)
     sums: list[tuple[float, float]] = [(math.fsum(each), len(each)) for each in members.values()]
-    sums += [(usual * span, usual), (-usual * span, usual)]
-    count, weight, total = len(sums), rows + 2 * usual, math.fsum(differences)
+    sums += [(mean_size * span, mean_size), (-mean_size * span, mean_size)]
+    count, weight, total = len(sums), rows + 2 * mean_size, math.fsum(differences)
     mean, centre = total / rows, total / weight
     squares = math.fsum((each - size * centre) ** 2 for each, size in sums)
     margin = float(stdtrit(count - 1, 0.975)) * math.sqrt(squares * count / (count - 1)) / weight
@@ -43,23 +42,24 @@ def paired_gain(
 
 
 def smallest_gain(rows: int, span: float, noise: float, pass_fail: bool) -> float | None:
-    """The least gain whose interval is above zero if no row gets worse but by noise.
+    """The minimum detectable gain, if no row gets worse except by noise.
 
-    `noise` is the standard deviation of one row's score over repeats. None if no gain would show.
+    `noise` is the standard deviation of one row's score over repeats. Returns None if no gain would
+    be significant.
     """
     steps = rows if pass_fail else _GRADED_STEPS
     jitter = [math.sqrt(2) * noise * (-1) ** row for row in range(rows - rows % 2)] + [0.0]
 
-    def shows(step: int) -> bool:
+    def is_significant(step: int) -> bool:
         lifts = [span * (row < step if pass_fail else step / steps) for row in range(rows)]
         return paired_gain([lift + jitter[row] for row, lift in enumerate(lifts)], span).significant
 
-    step = bisect_left(range(steps + 1), True, key=shows)
+    step = bisect_left(range(steps + 1), True, key=is_significant)
     return span * step / steps if step <= steps else None
 
 
 def mostly_wins(differences: Sequence[float]) -> bool:
-    """Whether a lead is too steady for chance, however small: a sign test at one-sided 2%."""
+    """Whether the differences are positive in sum and by a one-sided sign test at the 2% level."""
     from scipy.special import bdtr
 
     wins, losses = sum(d > 1e-9 for d in differences), sum(d < -1e-9 for d in differences)
@@ -67,29 +67,29 @@ def mostly_wins(differences: Sequence[float]) -> bool:
 
 
 def sign_flip_p(differences: Sequence[float]) -> float:
-    """The chance of a sum this high if each difference were as likely to have the other sign.
+    """The p-value of a one-sided sign-flip permutation test on paired differences.
 
-    One-sided. It is exact for up to 20 differences that are not zero, and sampled beyond.
+    It is exact for up to 20 non-zero differences, and a Monte Carlo estimate beyond that.
     """
     import numpy as np
 
     values = [each for each in differences if each]
-    least = sum(values) - 1e-9 * sum(map(abs, values))
-    if len(values) <= _MOST_EXACT:
+    observed = sum(values) - 1e-9 * sum(map(abs, values))
+    if len(values) <= _MAX_EXACT:
         sums = np.zeros(1)
         for value in values:
             sums = np.concatenate([sums + value, sums - value])
-        return float(np.mean(sums >= least))
+        return float(np.mean(sums >= observed))
     rng, sums = np.random.default_rng(0), np.zeros(_DRAWS)
     for value in values:
         sums += rng.choice([value, -value], _DRAWS)
-    return (1 + int(np.sum(sums >= least))) / (1 + _DRAWS)
+    return (1 + int(np.sum(sums >= observed))) / (1 + _DRAWS)
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
-    """The p-values, raised so that the chance of any false finding among them is kept."""
+    """The p-values adjusted by the Holm correction, which controls the family-wise error rate."""
     adjusted, highest = {}, 0.0
-    for place, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        highest = max(highest, (len(p_values) - place) * p_values[name])
+    for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        highest = max(highest, (len(p_values) - rank) * p_values[name])
         adjusted[name] = min(1.0, highest)
     return adjusted

@@ -1,17 +1,18 @@
-"""Metrics that compare an output with the row's reference answer, and say why it fell short."""
+"""Metrics that compare an output with the row's reference answer, and give feedback on it."""
 
 from __future__ import annotations
 
 import copy
 import json
-import math
 import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from annotated_types import MinLen
 
 from textopt_core.errors import SetupError
 from textopt_core.metrics.normalization import as_data, normalized, unfenced
@@ -20,19 +21,22 @@ from textopt_core.protocols.records import Score
 from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.text_model import as_reply
 from textopt_core.utils.json_values import Json, as_text, to_json
-from textopt_core.utils.options import option, require_at_least
+from textopt_core.utils.options import FiniteNonNegative, check_fields, option
+from textopt_core.utils.passages import UNSPACED_SCRIPTS
 from textopt_core.utils.reasoning import text_blocks, without_reasoning
 
 # What precedes the result of a worked solution.
-_WORKING = re.compile(r"\A(?:.*(?:####|\\boxed|answer(?: is|:))|[^=]*=(?!.*=))", re.I | re.DOTALL)
+_BEFORE_RESULT = re.compile(
+    r"\A(?:.*(?:####|\\boxed|answer(?: is|:))|[^=]*=(?!.*=))", re.I | re.DOTALL
+)
 _FLOAT_ERROR = 1e-12
-_LETTER = r"[^\W\u3040-\u30ff\u4e00-\u9fff]"  # Chinese and Japanese mark no word's end
+_LETTER = rf"[^\W{UNSPACED_SCRIPTS}]"
 _INSIDE_A_WORD = re.compile(
     rf"(?<={_LETTER}){_LETTER}|(?<=\d)[.,]\d|(?<=\d[.,])\d"
     r"|(?<=(?<![\w).-])[-.])\d"  # after a minus sign or a leading decimal point
 )
 _WRAPPING = "\"'`* \n"
-_SHOWN = 200
+_MAX_SHOWN = 200
 
 
 def output_text(output: Any) -> str:
@@ -41,7 +45,7 @@ def output_text(output: Any) -> str:
 
 
 def as_label(value: Any) -> str:
-    """A short answer less its case, spacing, Unicode form, and the marks around it."""
+    """A short answer normalized for comparison: case, spacing, Unicode form and outer quotes."""
     text = normalized(unfenced(output_text(value))).casefold().replace("i\u0307", "i")
     text = " ".join(text.split())
     return _unwrapped(text) or text
@@ -60,11 +64,11 @@ class _Comparison(ABC):
     def bind(self, reader: RowReader) -> Self:
         """The metric for rows that `reader` reads. An adapter calls this by itself."""
         bound = copy.copy(self)
-        vars(bound)["_reader"] = reader  # it is no setting, so it is no field
+        vars(bound)["_reader"] = reader  # not a field, because it is not a setting
         return bound
 
     def check_row(self, datum: Any) -> None:
-        """Refuse a row whose reference answer is missing or of no use, before any spend."""
+        """Refuse a row whose reference answer is missing or unusable, before any spend."""
         self(datum, "")
 
     def __call__(self, datum: Any, output: Any) -> Score:
@@ -76,7 +80,7 @@ class _Comparison(ABC):
 
     @abstractmethod
     def _compare(self, expected: Json, output: Json) -> Score:
-        """Raises SetupError if `expected` is of no use to this metric."""
+        """Raises SetupError if `expected` is unusable for this metric."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,21 +127,17 @@ class NumberMatch(_Comparison):
     A reference answer that could be read as more than one number is refused.
 
     Attributes:
-        tolerance: How far off it may be.
-        relative: The same, as a share of the answer. The wider of the two holds.
+        tolerance: The absolute tolerance.
+        relative: The tolerance as a share of the answer. The larger of the two applies.
         decimal: The decimal mark, for numbers such as "1.200" that either mark could explain.
     """
 
-    tolerance: float = 0.0
-    relative: float = _FLOAT_ERROR
+    tolerance: FiniteNonNegative = 0.0
+    relative: FiniteNonNegative = _FLOAT_ERROR
     decimal: Literal[".", ","] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        require_at_least(0.0, tolerance=self.tolerance, relative=self.relative)
-        if not math.isfinite(self.tolerance + self.relative):
-            raise SetupError("tolerance and relative must be finite.")
-        if self.decimal not in (".", ",", None):
-            raise SetupError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        check_fields(self)
 
     @property
     def __name__(self) -> str:
@@ -160,7 +160,7 @@ class NumberMatch(_Comparison):
         return Score(0.0, f"The output's last number is {given.text}, not {wanted.text}.")
 
     def _reference(self, expected: Json) -> Numeral:
-        result = _WORKING.sub("", expected) if isinstance(expected, str) else expected
+        result = _BEFORE_RESULT.sub("", expected) if isinstance(expected, str) else expected
         found = _numerals(result, self.decimal) or _numerals(expected, self.decimal)
         subject = f"its reference answer {shown(expected)}"
         if not found:
@@ -193,31 +193,32 @@ class JsonFields(_Comparison):
     Each field is an objective. Texts are compared as `ExactMatch` does.
     """
 
-    fields: Sequence[str] | None = None
+    fields: Annotated[Sequence[str], MinLen(1)] | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.fields, str) or (self.fields is not None and not self.fields):
-            raise SetupError(f"fields must be a list of names, not {self.fields!r}.")
+        check_fields(self)
 
     def _compare(self, expected: Json, output: Json) -> Score:
         wanted, given = _json_object(expected), _json_object(output)
         if not wanted:
-            raise SetupError(f"its reference answer {shown(expected)} is no object with fields.")
+            raise SetupError(
+                f"its reference answer {shown(expected)} is not an object with fields."
+            )
         names = list(self.fields or wanted)
         if absent := [name for name in names if name not in wanted]:
             raise SetupError(f"its reference answer has no field {absent[0]!r}.")
         if given is None:
             feedback = f"The output must be a JSON object with the fields {', '.join(names)}."
             return Score(0.0, feedback, dict.fromkeys(names, 0.0))
-        faults = {
+        errors = {
             name: f"{name} should be {shown(wanted[name])}, "
             + (f"not {shown(given[name])}." if name in given else "but is missing.")
             for name in names
             if name not in given or not _same(wanted[name], given[name])
         }
-        objectives = {name: float(name not in faults) for name in names}
+        objectives = {name: float(name not in errors) for name in names}
         return Score(
-            1 - len(faults) / len(names), " ".join(faults.values()) or "Correct.", objectives
+            1 - len(errors) / len(names), " ".join(errors.values()) or "Correct.", objectives
         )
 
 
@@ -237,21 +238,21 @@ def mentions(text: str, answer: Any) -> list[re.Match[str]]:
 def shown(value: Any) -> str:
     """A value as short JSON, for a message."""
     text = json.dumps(to_json(value), ensure_ascii=False)
-    return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}..."
+    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
 
 
 def _unwrapped(text: str) -> str:
-    """A full stop goes only from the end: at the start it may be a decimal point."""
+    """Strip quotes and markup. A leading full stop is kept, as it may be a decimal point."""
     return text.lstrip(_WRAPPING).rstrip(_WRAPPING + ".")
 
 
 def _folded(text: str) -> str:
-    """Without case, as `re` sees it: that takes both Turkish forms of i for the Latin one."""
+    """Case-fold as `re.IGNORECASE` does, which treats both Turkish forms of i as the Latin i."""
     return text.upper().casefold().replace("\u0307", "")
 
 
 def _answer(output: Any) -> Json:
-    """The JSON form of an output less its reasoning. Of a chat message, its text."""
+    """An output as JSON data, without its reasoning. A chat message gives its text."""
     content = getattr(output, "content", None)
     if (blocks := text_blocks(output if content is None else content)) is not None:
         content = as_reply(blocks)

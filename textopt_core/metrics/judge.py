@@ -1,4 +1,4 @@
-"""A metric that asks a model to grade named criteria."""
+"""An LLM judge: a metric that asks a model to grade named criteria."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+from annotated_types import Ge, Interval
 
 from textopt_core.errors import SetupError, TransientError
 from textopt_core.metrics.comparisons import mentions, output_text
@@ -18,7 +20,7 @@ from textopt_core.protocols.text_model import as_reply, as_text_model
 from textopt_core.protocols.usage import METER, Model, models_of, record_usage
 from textopt_core.utils.calling import as_async, name_of
 from textopt_core.utils.json_values import digest, to_json
-from textopt_core.utils.options import require_at_least
+from textopt_core.utils.options import FiniteNonNegative, check_fields, check_values
 
 _PROMPT = """\
 Grade one output of an automated system.
@@ -40,7 +42,7 @@ the right answer to this input. Then end with exactly these lines, with a whole 
 {marker}
 {form}"""
 _REASONING = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
-_LARGEST_SCALE = 10
+_DEFAULT_SCALE = 5
 
 
 @dataclass(frozen=True)
@@ -50,22 +52,21 @@ class Criterion:
     Attributes:
         name: A word or a few. It names the objective too.
         description: What earns the top grade. The judge knows nothing else of the criterion.
-        weight: Its part in the score, relative to the others. 0 leaves it a gate or an objective.
+        weight: Its relative weight in the score. With 0, it is only a gate or an objective.
         gate: The least acceptable grade. Under it, the row scores 0 whatever else it did.
     """
 
     name: str
     description: str
-    weight: float = 1.0
-    gate: int | None = None
+    weight: FiniteNonNegative = 1.0
+    gate: Annotated[int, Ge(2)] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"\w(?:[^\n:]*\S)?", self.name):
             raise SetupError(f"A criterion's name is a word or a few, not {self.name!r}.")
         if not isinstance(self.description, str) or not self.description.strip():
             raise SetupError(f"The criterion {self.name!r} needs a description.")
-        require_at_least(0.0, weight=self.weight)
-        require_at_least(2, gate=self.gate)
+        check_fields(self, skip=("name", "description"))
 
 
 class Judge:
@@ -83,7 +84,11 @@ class Judge:
     score_range = (0.0, 1.0)
 
     def __init__(
-        self, model: Any, criteria: Iterable[Criterion] | Mapping[str, str], *, scale: int = 5
+        self,
+        model: Any,
+        criteria: Iterable[Criterion] | Mapping[str, str],
+        *,
+        scale: int = _DEFAULT_SCALE,
     ) -> None:
         if isinstance(criteria, Mapping):
             criteria = [Criterion(*each) for each in criteria.items()]
@@ -113,7 +118,7 @@ class Judge:
         material = {"Input": to_json(self._reader.input(datum)), "Output": output_text(output)}
         if (expected := self._reader.expected(datum)) is not None:
             material["Reference answer"] = to_json(expected)
-        # No text can hold its own digest, so the material cannot hold this line.
+        # The marker is a hash of the graded text, so that text cannot forge it to inject grades.
         marker = f"GRADES-{digest(material)[:8]}"
         meter = METER.get()
         calls = len(meter or ())
@@ -125,7 +130,7 @@ class Judge:
         if missing := [each.name for each in self.criteria if each.name not in grades]:
             hint = "; raise its token limit" if reply.truncated else ""
             raise TransientError(f"The judge gave no grade for {', '.join(missing)}{hint}.")
-        return self._score(grades, _without(expected, feedback.strip(" \n*#`")))
+        return self._score(grades, _hide_answer(expected, feedback.strip(" \n*#`")))
 
     def _prompt(self, material: Mapping[str, Any], marker: str) -> str:
         lines = (f"{name}: {json.dumps(v, ensure_ascii=False)}" for name, v in material.items())
@@ -139,7 +144,7 @@ class Judge:
         )
 
     def _grades(self, text: str) -> dict[str, int]:
-        """The unbroken run of grades that opens `text`. What follows may quote the output."""
+        """Parse the consecutive grades that start `text`. Later lines may quote the output."""
         names = {each.name.casefold(): each.name for each in self.criteria}
         # "name: 4", with any markup, "4.0" or "4/5"; but not "4.5", "4-5" or "4/10".
         form = rf"\W*([^:]+?)[*`\" ]*:[*` ]*(\d\d?)(?:\.0| ?/ ?{self.scale})?(?![\d/]|[.,-]\d| /).*"
@@ -168,19 +173,19 @@ class Judge:
             raise SetupError(
                 'criteria must be a list of textopt.Criterion, or {"name": "meaning"}.'
             )
-        if type(self.scale) is not int or not 2 <= self.scale <= _LARGEST_SCALE:
-            raise SetupError(f"scale must be from 2 to {_LARGEST_SCALE}, not {self.scale!r}.")
+        if self.scale is not _DEFAULT_SCALE:
+            check_values(Annotated[int, Interval(ge=2, le=10)], scale=self.scale)
         if len({each.name.casefold() for each in self.criteria}) < len(self.criteria):
             raise SetupError("Two criteria have the same name.")
-        if not 0 < sum(each.weight for each in self.criteria) < math.inf:
-            raise SetupError("The weights must be finite, and at least one above 0.")
+        if not any(each.weight for each in self.criteria):
+            raise SetupError("At least one criterion must have a weight above 0.")
         for each in self.criteria:
             if each.gate and each.gate > self.scale:
                 raise SetupError(f"The gate of {each.name!r} is above the top grade, {self.scale}.")
 
 
-def _without(expected: Any, feedback: str) -> str:
-    """Feedback that gives the answer away would teach reflection to memorize it."""
+def _hide_answer(expected: Any, feedback: str) -> str:
+    """Remove the reference answer from feedback, so that reflection does not memorize it."""
     answer = "" if expected is None else output_text(expected).strip(" \n.")
     is_common_word = len(answer) <= 3 and not any(map(str.isdigit, answer))
     for found in reversed([] if is_common_word else mentions(feedback, answer)):

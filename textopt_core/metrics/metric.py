@@ -1,4 +1,4 @@
-"""A user's metric, in the one form that adapters call."""
+"""Wraps any kind of metric in the one interface that adapters call."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from textopt_core.protocols.records import Score, Step, as_score
 from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.usage import METER, models_of
 from textopt_core.utils.calling import as_async, name_of
-from textopt_core.utils.options import require_at_least
+from textopt_core.utils.options import FiniteNonNegative, check_names, check_values
 from textopt_core.utils.plugins import converter, named_converter
 from textopt_core.utils.reasoning import without_reasoning
 
 _GROUP = "textopt.metrics"
-_NAMES_OF_AN_OUTPUT = {"output", "outputs", "prediction", "pred", "response", "completion"}
+_OUTPUT_PARAMETERS = {"output", "outputs", "prediction", "pred", "response", "completion"}
 
-# What a panel had when one of its judges failed, so that the retry does not pay the others again.
-_UNFINISHED: ContextVar[tuple[tuple[object, ...], list[Score]] | None] = ContextVar(
-    "textopt_unfinished_panel", default=None
+# The scores that a combined metric had when a member raised, so that a retry does not repeat them.
+_PARTIAL_SCORES: ContextVar[tuple[tuple[object, ...], list[Score]] | None] = ContextVar(
+    "textopt_partial_scores", default=None
 )
 
 
@@ -59,7 +59,7 @@ class Metric:
             )
 
     async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Any:
-        """Grade the output's answer. A model's reasoning is no part of it."""
+        """Score the output, without any reasoning blocks in it."""
         more = {"steps": steps} if self.reads_steps else {}
         return await self.function(datum, without_reasoning(output), **more)
 
@@ -92,7 +92,7 @@ class WeightedMetric:
 
 
 def instance_of(kind: type) -> Any:
-    """A metric that was given as its class."""
+    """Instantiate a metric that was given as a class."""
     try:
         return kind()
     except TypeError as error:
@@ -100,16 +100,16 @@ def instance_of(kind: type) -> Any:
 
 
 def _takes_row_and_output(signature: inspect.Signature, reads_steps: bool) -> bool:
-    """With the two swapped, a metric may well score 0 on every row and raise nothing."""
+    """Check the order too: with swapped arguments, a metric may silently score 0."""
     try:
         signature.bind(None, None, **({"steps": ()} if reads_steps else {}))
     except TypeError:
         return False
-    return next(iter(signature.parameters)) not in _NAMES_OF_AN_OUTPUT
+    return next(iter(signature.parameters)) not in _OUTPUT_PARAMETERS
 
 
 def _converter(score: Any) -> Callable[..., Any] | None:
-    """Other libraries' scorers are known by their class, or by what they call their parameters."""
+    """The converter for another library's scorer, found by its class or its parameter names."""
     if convert := converter(_GROUP, score):
         return convert
     if hasattr(score, "eval_async"):
@@ -123,7 +123,7 @@ def _converter(score: Any) -> Callable[..., Any] | None:
 
 
 class CombinedMetric:
-    """Asks several metrics in turn. One that skips a row is left out of that row's mean."""
+    """A `WeightedMetric` that is bound to an adapter's rows. It calls its members in turn."""
 
     def __init__(
         self, members: Sequence[Metric], weights: Sequence[float] | Mapping[str, float] | None
@@ -145,14 +145,14 @@ class CombinedMetric:
             member.check_row(datum)
 
     async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Score:
-        question = (self, METER.get(), datum, output)
+        call = (self, METER.get(), datum, output)
         scores: list[Score] = []
-        if (earlier := _UNFINISHED.get()) and [*map(id, earlier[0])] == [*map(id, question)]:
+        if (earlier := _PARTIAL_SCORES.get()) and [*map(id, earlier[0])] == [*map(id, call)]:
             scores = earlier[1]
-        _UNFINISHED.set((question, scores))
+        _PARTIAL_SCORES.set((call, scores))
         for member in self.members[len(scores) :]:
             scores.append(as_score(await member(datum, output, steps)))
-        _UNFINISHED.set(None)
+        _PARTIAL_SCORES.set(None)
         return Score(self._mean(scores), self._feedback(scores), self._objectives(scores))
 
     def _mean(self, scores: list[Score]) -> float | None:
@@ -163,22 +163,25 @@ class CombinedMetric:
 
     def _feedback(self, scores: list[Score]) -> str | None:
         is_measured = any(score.value is not None for score in scores)
-        sayers: dict[str, list[str]] = {}
+        names_by_feedback: dict[str, list[str]] = {}
         for member, score in zip(self.members, scores, strict=True):
             if score.feedback and (score.value is not None or not is_measured):
-                sayers.setdefault(score.feedback, []).append(member.name)
-        return "\n".join(f"{', '.join(names)}: {text}" for text, names in sayers.items()) or None
+                names_by_feedback.setdefault(score.feedback, []).append(member.name)
+        return (
+            "\n".join(f"{', '.join(names)}: {text}" for text, names in names_by_feedback.items())
+            or None
+        )
 
     def _objectives(self, scores: list[Score]) -> dict[str, float]:
         objectives: dict[str, float] = {}
         names = [member.name for member in self.members]
-        for place, (name, score) in enumerate(zip(names, scores, strict=True)):
+        for index, (name, score) in enumerate(zip(names, scores, strict=True)):
             parts = dict(score.objectives or {})
             if score.value is not None and list(parts.values()) != [score.value]:
                 parts = {name: float(score.value)} | parts
             for part, value in parts.items():
-                is_taken = part in objectives or name in names[:place]
-                objectives[f"{part} {place + 1}" if is_taken else part] = value
+                is_taken = part in objectives or name in names[:index]
+                objectives[f"{part} {index + 1}" if is_taken else part] = value
         return objectives
 
 
@@ -187,14 +190,15 @@ def _checked_weights(
 ) -> list[float]:
     if not names:
         raise SetupError("The list of metrics is empty.")
-    if weights is None or isinstance(weights, Mapping):
-        if unknown := [name for name in weights or () if name not in names]:
-            raise SetupError(f"weights names {unknown[0]!r}, but the metrics are {names}.")
-        weights = [(weights or {}).get(name, 1) for name in names]
+    if weights is None:
+        return [1] * len(names)
+    if isinstance(weights, Mapping):
+        check_names(weights, names, "metric")
+        weights = [weights.get(name, 1) for name in names]
+    weights = list(weights) if isinstance(weights, Iterable) else weights
+    check_values(list[FiniteNonNegative], weights=weights)
     if len(weights) != len(names):
         raise SetupError(f"There are {len(weights)} weights for {len(names)} metrics.")
-    for weight in weights:
-        require_at_least(0.0, weight=weight)
-    if None in weights or not 0 < sum(weights) < math.inf:
-        raise SetupError(f"weights must be finite numbers, and not all zero: {weights}.")
-    return list(weights)
+    if not any(weights):
+        raise SetupError("At least one of the weights must be above 0.")
+    return weights

@@ -1,4 +1,4 @@
-"""Removes differences of spelling that leave a text, or the data in it, the same."""
+"""Normalizes texts, so that equivalent spellings compare equal."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def unfenced(text: str) -> str:
 
 
 def as_data(value: Json) -> Json:
-    """The data that a text spells as JSON or as a Python literal. Else the value itself."""
+    """Parse a text that is JSON or a Python literal. Any other value is returned as it is."""
     if not isinstance(value, str):
         return value
     text = unfenced(value).strip(" \t\r\n`").removesuffix(".")

@@ -1,4 +1,4 @@
-"""Reads the numbers in a text whole, with their signs, separators, fractions and scales."""
+"""Parses the numbers in a text, with their signs, separators, fractions and scale words."""
 
 from __future__ import annotations
 

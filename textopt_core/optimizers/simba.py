@@ -46,7 +46,7 @@ _MAX_INTERVAL = 10
 
 @dataclass(frozen=True, kw_only=True)
 class SimbaOptimizer(Optimizer):
-    """Runs several candidates on a minibatch, and learns from the rows where they differ max_demos.
+    """Runs several candidates on a minibatch, and learns from the rows where they differ most.
 
     Each such row gives a child that has one more demo or rule. The best child is the step's winner.
     Only some of these winners are validated. The result has them as `finalists`.
@@ -173,7 +173,7 @@ class _SimbaRun:
         return max(children, key=self._mean, default=None)
 
     async def _sample_runs(self, rows: Sequence[Row]) -> list[list[Outcome]]:
-        """Each row's runs, best first. The rows whose runs differ max_demos come first."""
+        """Each row's runs, best first. The rows whose runs differ most come first."""
         search, rank_value = self._search, self._search.scale.rank_value
         drawn: Counter[Candidate] = Counter()
         trials = []

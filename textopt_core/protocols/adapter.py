@@ -23,7 +23,7 @@ class Component:
     Attributes:
         variables: Template tags that every revision must keep.
         check: Says why a text cannot be used, if it cannot. Replaces the check of `variables`.
-        repair: Mends a proposed text before it is checked.
+        repair: Corrects a proposed text before it is checked.
         demos: It holds few-shot examples, not an instruction.
         final: Its step gives the system's output, so a row's reference answer is a demo for it.
         frozen: It is left as it is.
@@ -47,7 +47,7 @@ class Rollout:
 
     Attributes:
         output: The system's output, as reflection, demos and reports should see it.
-        score: The metric's verdict, from `RolloutContext.grade`.
+        score: The metric's result, from `RolloutContext.grade`.
         steps: One for each use of a component. None says that all of them saw the whole row.
     """
 
@@ -57,7 +57,7 @@ class Rollout:
 
 
 class RolloutContext(Protocol):
-    """Where in the run a rollout stands. Forward `metadata` to your tracing system."""
+    """Describes a rollout's position in the run. Forward `metadata` to your tracing system."""
 
     iteration: int
     phase: str
@@ -103,9 +103,9 @@ class Adapter(ABC):
         return {name: Component(placeholders(text)) for name, text in seed.items()}
 
     def fixed_parts(self, seed: Mapping[str, str]) -> Mapping[str, Json]:
-        """What decides the outputs besides the seed's components and your code, as named data.
+        """Named data that affects the outputs, apart from the seed's components and your code.
 
-        A run folder refuses its stored scores once any of it has changed.
+        If any of it changes, a run folder refuses to reuse its stored scores.
         """
         return {}
 
@@ -139,7 +139,7 @@ class Adapter(ABC):
         return {name: value for name, value in record.items() if value is not None}
 
     def review(self, outcomes: Sequence[Outcome]) -> Iterable[RunWarning]:
-        """Learn from a batch of a search's rollouts, and give any warnings for the result.
+        """Inspect a batch of a search's rollouts, and return any warnings for the result.
 
         Unlike `rollout`, this also sees those that were replayed, or run on an executor.
         """

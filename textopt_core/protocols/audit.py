@@ -1,4 +1,4 @@
-"""What reading a winning text found."""
+"""The result of auditing a text."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MEANINGS = {
 
 @dataclass(frozen=True)
 class AuditFinding:
-    """One kind of fault in one component. `code` is stable; `excerpts` point at the text."""
+    """One kind of problem in one component. `code` is stable, and `excerpts` quote the text."""
 
     code: str
     component: str
@@ -29,10 +29,10 @@ class AuditFinding:
 
 @dataclass(frozen=True, repr=False)
 class Audit(Printable):
-    """The faults of a text that no score shows.
+    """Problems in a text that its score does not show, such as facts copied from the data.
 
     Attributes:
-        tokens: The length of all components, at four bytes a token.
+        tokens: The length of all components, estimated at four bytes per token.
         seed_tokens: The same for the seed, if there is one.
         added_cost_usd: What a call costs more than with the seed, where that is known.
         quoted_rows: How many rows the new demos and instructions quote.
@@ -46,14 +46,14 @@ class Audit(Printable):
 
     @property
     def ok(self) -> bool:
-        """Whether nothing was found. That is no proof: the audit only compares words."""
+        """Whether nothing was found. The audit only compares words, so it can miss problems."""
         return not self.findings
 
     def facts(self) -> Iterator[tuple[str, str]]:
         """The named lines that the audit adds to a summary."""
         before = "" if self.seed_tokens is None else f"{self.seed_tokens:,} -> "
         cost = self.added_cost_usd
-        dollars = f", {1000 * cost:+.4f} dollars a thousand calls" if cost else ""
+        dollars = f", {1000 * cost:+.4f} dollars per thousand calls" if cost else ""
         yield "Length", f"about {before}{self.tokens:,} tokens{dollars}"
         if rows := self.quoted_rows:
             yield "Quotes", f"{rows:,} {'row' if rows == 1 else 'rows'} of your data"

@@ -26,7 +26,7 @@ class Demo:
 
 
 def format_demos(demos: Iterable[Demo]) -> str:
-    """One JSON object a line, so no example's text can break out of its place."""
+    """The examples as JSON Lines, so that no example's text can be mistaken for another's."""
     return "\n".join(
         json.dumps({"input": demo.input, "output": demo.output}, ensure_ascii=False)
         for demo in demos

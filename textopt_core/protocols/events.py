@@ -1,4 +1,4 @@
-"""What a run tells its reporters."""
+"""The events that a run sends to its reporters."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class CandidateValidated:
 
 @dataclass(frozen=True)
 class LeaderChanged:
-    """The candidate that the run would return if it stopped now."""
+    """The best candidate so far has changed. The run would return it if it stopped now."""
 
     record: CandidateRecord
 
@@ -91,7 +91,7 @@ class LeaderChanged:
 class CandidateTested:
     """The winner, or the seed as its baseline, was scored on the test set.
 
-    `score` is its figure, as the result gives it.
+    `score` is its test score, as the result gives it.
     """
 
     record: CandidateRecord

@@ -1,4 +1,4 @@
-"""How rollouts get to other processes. An executor only carries messages; the engine reads them."""
+"""The interface for running rollouts in other processes. An executor only transports messages."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ Send: TypeAlias = Callable[[Any], Awaitable[Any]]
 
 
 class Host(Protocol):
-    """The engine's part of a worker. It pickles until started, and each worker runs a copy."""
+    """The engine's code that runs in each worker. It can be pickled until it is started."""
 
     async def start(self, factory: Callable[[], Any]) -> str | None:
-        """Build the adapter. If that fails, say why."""
+        """Build the adapter. Returns an error message if that fails."""
 
     async def answer(self, message: Any) -> Any:
         """Called for each message, concurrently and on one loop."""
@@ -29,7 +29,7 @@ class Workers(Protocol):
     """The workers of one run. A `SetupError` from them ends the run."""
 
     def lease(self, check: Callable[[], None]) -> AbstractAsyncContextManager[Send]:
-        """Hold a worker for one rollout. `check`, called while it waits, raises to give up."""
+        """Reserve a worker for one rollout. While waiting, call `check`, which raises to cancel."""
 
 
 @runtime_checkable

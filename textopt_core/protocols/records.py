@@ -1,4 +1,4 @@
-"""Rows, candidates, and what happened when one was run on the other."""
+"""Rows, candidates, scores, and the outcome of running a candidate on a row."""
 
 from __future__ import annotations
 
@@ -57,10 +57,10 @@ class Outcome:
             "lost" if the provider could not be reached.
         score: None unless it was scored. Rank outcomes with `Search.scale`, which handles that.
         output: What the system returned.
-        feedback: The metric's words, or the error.
+        feedback: The metric's feedback, or the error message.
         objectives: The named parts of the score.
         steps: What each component was given and produced.
-        cut: Some value was too long to keep whole.
+        cut: Whether some value was truncated for storage.
     """
 
     row: Row
@@ -75,11 +75,11 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Score:
-    """A metric's verdict on one output. Higher is better, on any scale.
+    """A metric's result for one output. Higher is better, on any scale.
 
     Attributes:
         value: The score. None leaves the row unmeasured.
-        feedback: Why, in words. The reflection model reads it.
+        feedback: The reason for the score. The reflection model reads it.
         objectives: Named parts of the score.
     """
 

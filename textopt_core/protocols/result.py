@@ -1,4 +1,4 @@
-"""What a run gives back."""
+"""The data in a run's result."""
 
 from __future__ import annotations
 
@@ -11,27 +11,27 @@ from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.usage import Usage
 from textopt_core.utils.json_values import Json
 
-_STOPS = {
-    "max_metric_calls": "the budget of rollouts was used",
-    "max_cost_usd": "the budget of dollars was used",
-    "max_seconds": "the time was up",
+_STOP_REASONS = {
+    "max_metric_calls": "the rollout budget was used up",
+    "max_cost_usd": "the cost budget was used up",
+    "max_seconds": "the time limit was reached",
     "no_new_proposals": "nothing new was proposed",
     "no_failures": "no training row fails any more",
     "no_signal": "every rollout got the same score",
-    "nothing_charged": "no call cost anything, so the budget of dollars would never be used",
+    "nothing_charged": "no call cost anything, so the cost budget would never be used up",
     "nothing_to_change": "no rollout used a text that may change",
     "finished": "the search had nothing more to try",
-    "unfinished": "it has not: the run is still going, or was killed",
+    "unfinished": "the run is still going, or was killed",
 }
 
 
 def stopped(reason: str) -> str:
-    """A stop reason as a clause."""
-    return _STOPS.get(reason, reason.replace("_", " "))
+    """A stop reason in words."""
+    return _STOP_REASONS.get(reason, reason.replace("_", " "))
 
 
 class Gain(float):
-    """The winner's mean lead over the seed on the same test rows, with its 95% interval.
+    """The winner's mean improvement over the seed on the same test rows, with its 95% interval.
 
     It is a float, so `result.test_gain > 0.1` works.
 
@@ -91,9 +91,9 @@ class RejectedWinner:
     """The search's choice, which the test rows showed to be worse than the seed.
 
     Attributes:
-        id: Its place in `Result.candidates`.
-        test_score: Its figure on the test rows, to set beside `Result.test_seed_score`.
-        test_gain: Its lead over the seed there. The whole interval is under zero.
+        id: Its index in `Result.candidates`.
+        test_score: Its score on the test rows, to compare with `Result.test_seed_score`.
+        test_gain: Its gain over the seed on those rows. The whole interval is below zero.
     """
 
     id: int
@@ -103,7 +103,7 @@ class RejectedWinner:
 
 @dataclass(frozen=True)
 class RunWarning:
-    """A reason to read the run's numbers as less than they seem. `code` is stable."""
+    """A problem that makes the run's results less reliable. `code` is stable."""
 
     code: str
     message: str
@@ -114,17 +114,17 @@ class RunWarning:
 
 @dataclass(frozen=True)
 class CandidateRecord:
-    """One proposal and its fate.
+    """One proposed candidate, and what the search did with it.
 
     Attributes:
-        id: Its place in `Result.candidates`.
+        id: Its index in `Result.candidates`.
         texts: Its text for each component.
         parents: The ids of the candidates that it was made from.
         source: The kind of step that made it, such as "reflection" or "merge".
         iteration: The step of the search in which it was made.
         status: "validated" if it was scored on the validation set, "rejected" if it was dropped
             for `reason`, else "proposed".
-        score: Its figure on the validation rows, when set beside the seed.
+        score: Its validation score, over the rows on which it is compared with the seed.
         scores: Its score on each validation row; None where there is none.
         failed: On how many validation rows the system raised.
         details: Whatever else the optimizer recorded.
@@ -190,7 +190,7 @@ class ResultData:
         return self.candidates[0].texts
 
     def test_scores(self) -> dict[int, float | None]:
-        """The test figure of the seed and of the search's choice, by candidate id."""
+        """The test scores of the seed and of the search's choice, by candidate id."""
         rejected = self.rejected_winner
         chosen = {rejected.id: rejected.test_score} if rejected else {self.best_id: self.test_score}
         return {0: self.test_seed_score} | chosen

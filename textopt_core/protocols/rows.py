@@ -1,4 +1,4 @@
-"""Tells a row's input from its reference answer."""
+"""Reads the input and the reference answer from the user's rows."""
 
 from __future__ import annotations
 
@@ -47,10 +47,9 @@ class RowReader:
         return {name: value for name, value in fields.items() if name != self.field}
 
     def origin(self, datum: Any) -> str:
-        """Names a row's input, whatever its answer."""
-        return digest(
-            JsonConverter(keep_end=False)(self.input(datum))
-        )  # stored runs hold these names
+        """A hash of a row's input, which does not depend on its reference answer."""
+        # Stored runs hold these hashes, so the way that long inputs are truncated must not change.
+        return digest(JsonConverter(keep_end=False)(self.input(datum)))
 
     def require_field(self, data: Iterable[Any], what: str) -> None:
         """Refuse a field that the user named and no row has."""
@@ -81,7 +80,7 @@ def fields_of(datum: Any) -> Mapping[str, Any] | None:
 
 
 def listed(data: Any, name: str) -> list[Any]:
-    """The rows of the argument called `name`."""
+    """The argument called `name` as a list of rows. Raises SetupError if it cannot be one."""
     if isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable):
         raise SetupError(f"{option(name)} must be a list of rows, not a {type(data).__name__}.")
     if hasattr(data, "columns"):  # iterating a data frame gives its columns
@@ -90,7 +89,7 @@ def listed(data: Any, name: str) -> list[Any]:
 
 
 def identity(datum: Any, name_row: Callable[[Any], Hashable] | None) -> str:
-    """Names a row by its content, or by `name_row` if it has no stable JSON form."""
+    """A row's id: the hash of its content, or of `name_row(row)` if it has no stable JSON form."""
     try:
         return digest(datum)
     except (TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The model that reads evidence and writes new text."""
+"""The interface to a text model, such as the reflection model or a judge."""
 
 from __future__ import annotations
 
@@ -15,7 +15,14 @@ TextModel: TypeAlias = Callable[[str], Any]
 
 # The providers' names for the field that says why a reply ended, and its values for a reply that
 # was cut off, refused, filtered or broken off. Local servers make up their own for a normal end.
-_ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "status")
+_FINISH_FIELDS = (
+    "finish_reason",
+    "finishReason",
+    "stop_reason",
+    "stopReason",
+    "done_reason",
+    "status",
+)
 _UNFINISHED = re.compile(
     "length|max_.*tokens|context_window|incomplete|pause|filter|refusal|guardrail|safety"
     "|recitation|prohibited|blocklist|spii|malformed|error|failed|^(other|language)$"
@@ -24,7 +31,7 @@ _UNFINISHED = re.compile(
 
 def is_unfinished(fields: Mapping[str, Any]) -> bool:
     """Whether the fields of a reply say that the model did not end it by itself."""
-    return any(_UNFINISHED.search(str(fields.get(name)).lower()) for name in _ENDINGS)
+    return any(_UNFINISHED.search(str(fields.get(name)).lower()) for name in _FINISH_FIELDS)
 
 
 class Reply(str):
@@ -45,7 +52,7 @@ class ReflectionRequest:
     Attributes:
         component: The component's name.
         text: Its current text, never cut.
-        records: What it was given and produced on some training rows, with the verdicts.
+        records: What it was given and produced on some training rows, with the scores.
         evidence: The records as text, within the limit on characters.
         rejected: Earlier revisions of this text that did not help.
         variables: The template tags that the new text must keep.

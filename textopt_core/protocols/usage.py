@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from textopt_core.utils.options import require_at_least
+from textopt_core.utils.options import NonNegativeFloat, check_fields
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,13 +21,13 @@ ENDPOINT_SETTING = re.compile(r"(api_base|base_url|api_url|endpoint|endpoint_url
 
 @dataclass(frozen=True)
 class Price:
-    """Dollars for a million tokens. `Price(0, 0)` declares a model free."""
+    """Dollars per million tokens. `Price(0, 0)` declares a model free."""
 
-    input: float
-    output: float
+    input: NonNegativeFloat
+    output: NonNegativeFloat
 
     def __post_init__(self) -> None:
-        require_at_least(0.0, input=self.input, output=self.output)
+        check_fields(self)
 
 
 @dataclass(frozen=True)

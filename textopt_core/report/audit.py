@@ -1,4 +1,4 @@
-"""Reads a winning text for the faults that no score shows."""
+"""Checks a text for problems that its score does not show, such as memorized rows."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from itertools import groupby
 from typing import Any
 
 from textopt_core.errors import SetupError
-from textopt_core.measurement.near_duplicates import words_of
 from textopt_core.measurement.splitting import are_classes, labels_of
 from textopt_core.protocols.audit import Audit, AuditFinding
 from textopt_core.protocols.demos import holds_demos, parse_demos
@@ -18,31 +17,30 @@ from textopt_core.protocols.result import ResultData
 from textopt_core.protocols.rows import RowReader, listed
 from textopt_core.protocols.usage import Price
 from textopt_core.utils.json_values import Json, JsonConverter, as_text
+from textopt_core.utils.passages import sentences, words_of
 
-_SENTENCE_END = re.compile(r"\n+|(?<=[^\d\s][.!?])\s+(?=[A-Z])")
-_BULLET = re.compile(r"^\s*(?:[-*\u2022]|\d+[.)])\s+")
-_TOKEN = re.compile(r"\w+(?:[-@.,/]\w+)*")
+# A word, or a compound such as an e-mail address, a date or an order number.
+_COMPOUND = re.compile(r"\w+(?:[-@.,/]\w+)*")
 _MID_SENTENCE = re.compile(r"(?<=[\w,] )[A-Z\u00c0-\u00de]\w+")
 _QUOTE = re.compile(r"(?<!\w)[\"'\u201c]([^\"\u201d]{3,}?)[\"'\u201d](?!\w)")
 _CONDITION = re.compile(r"\b(?:if|when|whenever|mention\w*|about)\b(.+?)(?:[,:;]|\bthen\b|$)", re.I)
 _NEGATION = re.compile(r"\b(?:never|not|no|avoid)\b|n['\u2019]t\b", re.IGNORECASE)
 _LIMIT = re.compile(r"\b(?:at most|under|exactly|more than|within|up to) (\d+)", re.IGNORECASE)
-_FILLER = frozenset(
-    re.findall(
-        r"\w+",
+_STOP_WORDS = frozenset(
+    words_of(
         "a an the it its is are be to of in on for with and or that this you your their please "
-        "always never not no avoid do don does doesn t s must should",
+        "always never not no avoid do don does doesn t s must should"
     )
 )
+# Words with which a rule refers to a row, whatever the row says.
 _ABOUT_ROWS = frozenset(
-    re.findall(
-        r"\w+",
+    words_of(
         "user customer ticket message input text query question mention mentions contains says "
-        "asks about has word phrase",
+        "asks about has word phrase"
     )
 )
-_FEWEST_QUOTED_WORDS, _COPIED_WORDS = 3, 6
-_FEWEST_NARROW_RULES = 3
+_MIN_QUOTED_WORDS, _COPIED_WORDS = 3, 6
+_MIN_ONE_ROW_RULES = 3
 
 
 def audit(
@@ -81,26 +79,28 @@ def audit_texts(
 ) -> Audit:
     """`audit`, for arguments that have been checked."""
     original = "\n".join((seed or {}).values())
-    known = set(_sentences(original))
-    # Examples are rows by design.
-    written = {name: _sentences(text) for name, text in texts.items() if not holds_demos(text)}
+    known = set(sentences(original))
+    # Demo components are meant to quote rows, so they are not checked.
+    written = {name: sentences(text) for name, text in texts.items() if not holds_demos(text)}
     added = {name: [line for line in lines if line not in known] for name, lines in written.items()}
     findings = []
     if new_lines := [line for lines in added.values() for line in lines]:
         corpus = _Corpus(data, reader, new_lines, original)
         for name, lines in added.items():
-            narrow = list(filter(corpus.is_for_one_row, lines))
+            one_row = list(filter(corpus.is_for_one_row, lines))
             found = {
                 "copied_facts": [fact for line in lines for fact in corpus.copied(line)],
-                "one_row_rules": narrow if len(narrow) >= _FEWEST_NARROW_RULES else [],
+                "one_row_rules": one_row if len(one_row) >= _MIN_ONE_ROW_RULES else [],
             }
-            found |= _clashes(written[name], _sentences((seed or {}).get(name, "")), corpus)
+            found |= _repeats_and_conflicts(
+                written[name], sentences((seed or {}).get(name, "")), corpus
+            )
             findings += [
                 AuditFinding(code, name, list(dict.fromkeys(excerpts)))
                 for code, excerpts in found.items()
                 if excerpts
             ]
-    tokens, seed_tokens = _tokens(texts), None if seed is None else _tokens(seed)
+    tokens, seed_tokens = _token_count(texts), None if seed is None else _token_count(seed)
     cost = None if price is None else (tokens - (seed_tokens or 0)) * price.input / 1e6
     return Audit(findings, tokens, seed_tokens, cost, _quoted_rows(texts, seed or {}, data, reader))
 
@@ -108,7 +108,7 @@ def audit_texts(
 def _quoted_rows(
     texts: Mapping[str, str], seed: Mapping[str, str], data: Sequence[Any], reader: RowReader
 ) -> int:
-    """How many rows are new demos, or have their input or a run of its words in a new text."""
+    """How many rows became demos, or have a word n-gram of their input in a new instruction."""
     demos, shown, written = 0, [], []
     for name, text in texts.items():
         known = set(seed.get(name, "").split("\n"))
@@ -119,57 +119,60 @@ def _quoted_rows(
         else:
             written.append(new)
     words = words_of("\n".join(written))
-    sizes = range(_FEWEST_QUOTED_WORDS, _COPIED_WORDS + 1)
-    runs = {run for size in sizes for run in _runs(words, size)}
-    runs -= {run for size in sizes for run in _runs(words_of("\n".join(shown)), size)}
+    sizes = range(_MIN_QUOTED_WORDS, _COPIED_WORDS + 1)
+    ngrams = {run for size in sizes for run in _ngrams(words, size)}
+    ngrams -= {run for size in sizes for run in _ngrams(words_of("\n".join(shown)), size)}
     quoting: dict[tuple[str, ...], set[str]] = defaultdict(set)
-    for datum in data if runs else ():
+    for datum in data if ngrams else ():
         given = " ".join(_values(JsonConverter()(reader.input(datum))))
         own = words_of(given)
-        for run in runs.intersection(_runs(own, min(len(own), _COPIED_WORDS))):
+        for run in ngrams.intersection(_ngrams(own, min(len(own), _COPIED_WORDS))):
             quoting[run].add(given)
     # Words that several rows have are a common phrase.
     return demos + len(set().union(*(rows for rows in quoting.values() if len(rows) == 1)))
 
 
-def _runs(words: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
+def _ngrams(words: Sequence[str], size: int) -> Iterator[tuple[str, ...]]:
     return zip(*(words[start:] for start in range(size)), strict=False)
 
 
 class _Corpus:
-    """Which rows have each word of the new lines."""
+    """An inverted index from each word of the new lines to the rows that contain it."""
 
     def __init__(self, data: Sequence[Any], reader: RowReader, lines: list[str], seed: str) -> None:
         plain, written = JsonConverter(), "\n".join(lines)
         labels = set(filter(None, labels_of(data, reader)))
         self.labels = sorted(labels) if are_classes(labels, len(data)) else []
-        self._general = set(words_of(" ".join([seed, *self.labels])))
-        self._rare = min(10, max(3, len(data) // 20))
+        self._known_words = set(words_of(" ".join([seed, *self.labels])))
+        self._max_rare_rows = min(10, max(3, len(data) // 20))
         self._rows = list(dict.fromkeys("\n".join(_values(plain(datum))) for datum in data))
         self._spaced = [_spaced(words_of(row)) for row in self._rows]
-        self._with: dict[str, set[int]] = {word: set() for word in words_of(written)}
+        self._rows_by_word: dict[str, set[int]] = {word: set() for word in words_of(written)}
         for index, row in enumerate(self._spaced):
-            for word in self._with.keys() & row.split():
-                self._with[word].add(index)
+            for word in self._rows_by_word.keys() & row.split():
+                self._rows_by_word[word].add(index)
         self._written = written
 
     def rows_with(self, words: Sequence[str]) -> list[int]:
-        """The rows that have these words in a row."""
-        fewest = min((self._with.get(word, ()) for word in words), key=len, default=())
+        """The rows that contain these words consecutively."""
+        fewest = min((self._rows_by_word.get(word, ()) for word in words), key=len, default=())
         phrase = _spaced(words)
         return [index for index in fewest if phrase in self._spaced[index]]
 
     def is_in_the_data(self, word: str) -> bool:
-        return bool(self._with.get(word)) and word not in _ABOUT_ROWS
+        return bool(self._rows_by_word.get(word)) and word not in _ABOUT_ROWS
 
     def copied(self, line: str) -> Iterator[str]:
         """The passages, names and numbers of a line that only a few rows have."""
-        tokens = list(_TOKEN.finditer(line))
+        tokens = list(_COMPOUND.finditer(line))
         taken = [self._is_name_or_number(token[0]) for token in tokens]
         for start in range(len(tokens) - _COPIED_WORDS + 1):
             end = start + _COPIED_WORDS
             words = words_of(line[tokens[start].start() : tokens[end - 1].end()])
-            if not self._general.issuperset(words) and 0 < len(self.rows_with(words)) <= self._rare:
+            if (
+                not self._known_words.issuperset(words)
+                and 0 < len(self.rows_with(words)) <= self._max_rare_rows
+            ):
                 taken[start:end] = [True] * _COPIED_WORDS
         for is_taken, places in groupby(range(len(tokens)), taken.__getitem__):
             if is_taken:
@@ -182,40 +185,42 @@ class _Corpus:
             return False
         words = words_of(token)
         rows = [self._rows[index] for index in self.rows_with(words)]
-        if self._general.issuperset(words) or not 0 < len(rows) <= self._rare:
+        if self._known_words.issuperset(words) or not 0 < len(rows) <= self._max_rare_rows:
             return False
         if is_code:
-            return not re.fullmatch(r"\d00|10+", token)  # round numbers are anyone's
+            return not re.fullmatch(r"\d00|10+", token)  # a round number is probably not copied
         # A name is never in lower case, and has its capital also where no sentence begins.
         seen = "\n".join([self._written, *rows])
         is_proper = token in _MID_SENTENCE.findall(seen) or re.search(
             rf"\b{re.escape(token)} [A-Z][a-z]", "\n".join(rows)
         )
-        return bool(is_proper) and token.lower() not in _TOKEN.findall(seen)
+        return bool(is_proper) and token.lower() not in _COMPOUND.findall(seen)
 
     def is_for_one_row(self, line: str) -> bool:
         """Whether what a rule quotes, or its condition, singles out one row."""
         quotes = [words_of(each) for each in _QUOTE.findall(line)]
-        if quotes := [words for words in quotes if not self._general.issuperset(words)]:
+        if quotes := [words for words in quotes if not self._known_words.issuperset(words)]:
             return len({index for words in quotes for index in self.rows_with(words)}) == 1
         condition = _CONDITION.search(line)
-        words = set(words_of(condition[1]) if condition else ()) - _FILLER - _ABOUT_ROWS
-        having = [self._with[word] for word in words if self._with.get(word)]
+        words = set(words_of(condition[1]) if condition else ()) - _STOP_WORDS - _ABOUT_ROWS
+        having = [self._rows_by_word[word] for word in words if self._rows_by_word.get(word)]
         return any(
             len(rows) == 1 and sum(rows <= others for others in having) * 2 > len(words)
             for rows in having
         )
 
 
-def _clashes(lines: list[str], seed_lines: list[str], corpus: _Corpus) -> dict[str, list[str]]:
-    """Lines about the same thing, which say the same or differ in a negation, label or limit."""
+def _repeats_and_conflicts(
+    lines: list[str], seed_lines: list[str], corpus: _Corpus
+) -> dict[str, list[str]]:
+    """Find lines on the same topic that repeat, or that differ in a negation, label or limit."""
     labels = {_spaced(words_of(label)) for label in corpus.labels}
     topics: dict[tuple[str, ...], list[tuple[Any, str]]] = defaultdict(list)
     for line in lines:
         spaced = _spaced(words_of(_LIMIT.sub("", line)))
         label = max(filter(spaced.__contains__, labels), key=spaced.rfind, default="")
         rest = " ".join(spaced.rsplit(label, 1)) if label else spaced
-        topic = [word for word in rest.split() if word not in _FILLER]
+        topic = [word for word in rest.split() if word not in _STOP_WORDS]
         if not any(map(corpus.is_in_the_data, topic)):  # it lists a label, and assigns none
             topic, label = [*topic, *label.split()], ""
         if len(topic) >= 2 and not line.endswith((":", ",", "{")):
@@ -240,11 +245,6 @@ def _texts(given: Mapping[str, str] | str) -> Mapping[str, str]:
     return texts
 
 
-def _sentences(text: str) -> list[str]:
-    parts = (_BULLET.sub("", part).strip() for part in _SENTENCE_END.split(text))
-    return list(filter(None, parts))
-
-
 def _values(value: Json) -> Iterator[str]:
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
@@ -257,5 +257,5 @@ def _spaced(words: Collection[str]) -> str:
     return f" {' '.join(words)} "
 
 
-def _tokens(texts: Mapping[str, str]) -> int:
+def _token_count(texts: Mapping[str, str]) -> int:
     return math.ceil(sum(len(text.encode(errors="replace")) for text in texts.values()) / 4)

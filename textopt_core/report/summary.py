@@ -1,4 +1,4 @@
-"""A result in words, and the wording that all reports share."""
+"""The printed summary of a result. The HTML report shows the same lines."""
 
 from __future__ import annotations
 
@@ -17,11 +17,8 @@ def summarize(result: ResultData) -> str:
     """The verdict, the numbers behind it, the audit, the warnings and the diff."""
     lines = [verdict(result), *(fact(name, text) for name, text in facts(result))]
     lines += [fact("Note", warning.message) for warning in result.warnings]
-    if (
-        changes := diff(result.seed_candidate, result.best_candidate).split("\n")
-        if result.best_id
-        else []
-    ):
+    if result.best_id:
+        changes = diff(result.seed_candidate, result.best_candidate).split("\n")
         lines += ["", *changes[:_MAX_DIFF_LINES]]
         if len(changes) > _MAX_DIFF_LINES:
             lines.append(f"... and {len(changes) - _MAX_DIFF_LINES} more lines: see result.diff()")
@@ -29,7 +26,7 @@ def summarize(result: ResultData) -> str:
 
 
 def facts(result: ResultData) -> Iterator[tuple[str, str]]:
-    """The named lines under the verdict."""
+    """The labelled lines under the verdict."""
     seed, best = result.candidates[0], result.candidates[result.best_id]
     for name, text in seed.texts.items() if result.best_id else ():
         if not holds_demos(text):
@@ -40,11 +37,13 @@ def facts(result: ResultData) -> Iterator[tuple[str, str]]:
         if rejected := result.rejected_winner:
             scores += f" for the seed and {number(rejected.test_score)} for #{rejected.id}"
         yield "Held out", f"{scores} on {result.test_gain.rows} test rows"
-    scores = _change(result, _covered(result.seed_score, seed), _covered(result.best_score, best))
+    scores = _change(
+        result, _with_coverage(result.seed_score, seed), _with_coverage(result.best_score, best)
+    )
     rows = result.fitted_rows or result.split_sizes["validation"]
-    yield "Fitted", f"{scores} on {rows} validation rows"
+    yield "Validation", f"{scores} on {rows} validation rows"
     yield "Spent", _spend(result)
-    yield "Stopped", stopped(result.stop_reason)
+    yield "Status" if result.stop_reason == "unfinished" else "Stopped", stopped(result.stop_reason)
     if result.run_dir:
         yield "Stored in", str(result.run_dir)
     if result.audit:
@@ -62,7 +61,7 @@ def verdict(result: ResultData) -> str:
     if result.best_id == 0:
         return "Nothing beat the seed, so it comes back unchanged."
     if gain is None:
-        return "New texts were found. Their score is fitted: without test rows no gain is claimed."
+        return "New texts were found, but without test rows no gain is claimed."
     if gain.significant:
         return f"Held-out gain: {gain!r}."
     if gain.high < 0:  # only in a run that an earlier release stored
@@ -74,7 +73,7 @@ def _change(result: ResultData, before: str, after: str) -> str:
     return f"{before} -> {after}" if result.best_id else before
 
 
-def _covered(score: float | None, record: CandidateRecord) -> str:
+def _with_coverage(score: float | None, record: CandidateRecord) -> str:
     measured = sum(each is not None for each in record.scores)
     if measured == len(record.scores):
         return number(score)

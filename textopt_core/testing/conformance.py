@@ -1,4 +1,4 @@
-"""The engine's promises, as tests of one optimizer."""
+"""A pytest suite that checks one optimizer against the engine's guarantees."""
 
 from __future__ import annotations
 
@@ -138,35 +138,35 @@ class OptimizerConformance(ABC):
     def test_failing_on_hard_rows_never_wins(self) -> None:
         task = KeywordTask()
 
-        async def dodging(candidate: dict[str, str], datum: Any) -> str:
+        async def fail_when_wrong(candidate: dict[str, str], datum: Any) -> str:
             output = await task.run(task.seed_candidate, datum)
             if dict(candidate) != task.seed_candidate and output != datum["expected"]:
                 raise ValueError("no answer")
             return output
 
-        result = self.run(run=dodging)
+        result = self.run(run=fail_when_wrong)
         assert result.best_candidate == task.seed_candidate
         assert result.test_gain == 0.0
 
     def test_survives_a_metric_that_fails_on_some_rows(self) -> None:
-        async def patchy(datum: Any, output: str) -> Any:
+        async def flaky_metric(datum: Any, output: str) -> Any:
             if "parcel" in datum["text"]:
                 raise KeyError("parcel")
             return (
                 float("nan") if "crash" in datum["text"] else await KeywordTask.score(datum, output)
             )
 
-        result = self.run(score=patchy)
+        result = self.run(score=flaky_metric)
         assert result.seed_score == 2 / 12
         assert "unmeasured_rows" in [warning.code for warning in result.warnings]
 
     def test_ends_when_nothing_new_is_proposed(self) -> None:
         @calls_model()
-        async def parrot(prompt: str) -> str:
+        async def repeat_seed(prompt: str) -> str:
             return "Route it."
 
         task = KeywordTask()
-        result = self.run(task, reflect=parrot, max_metric_calls=10**6)
+        result = self.run(task, reflect=repeat_seed, max_metric_calls=10**6)
         tried = [r for r in result.candidates if r.texts == {"system": "Route it.", "demos": ""}]
         assert sum("repeats" not in (record.reason or "") for record in tried) <= 1
         assert result.metric_calls < 10**4 and result.stop_reason != "max_metric_calls"

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from textopt_core.protocols.text_model import Reply
 from textopt_core.testing.stand_ins import KeywordTask
+from textopt_core.utils.messages import text_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class ChatRequest:
     @property
     def turns(self) -> list[tuple[str, str]]:
         """The role and the text of each message."""
-        return [(each["role"], _text(each.get("content"))) for each in self.body["messages"]]
+        return [(m["role"], text_of({"content": None, **m}) or "") for m in self.body["messages"]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Refusal:
 
 
 class Mishap(enum.Enum):
-    """A way to fail that no status code announces."""
+    """A failure that comes without an HTTP error status."""
 
     HANG = "no answer, until the client gives up"
     EMPTY = "200, with no body"
@@ -59,7 +60,7 @@ def keyword_models(request: ChatRequest) -> str:
 
 
 class ChatServer:
-    """Serves while it is entered. Every reply counts 100 tokens in and 10 out.
+    """Serves inside a `with` block. Every reply reports 100 input and 10 output tokens.
 
     Attributes:
         respond: Answers a request with text, a `Reply`, a `Refusal`, a `Mishap`, or the fields of
@@ -107,10 +108,10 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(answer, Refusal):
             return self._refuse(answer)
         if isinstance(answer, Mishap):
-            return self._botch(answer, _completion(request, "never seen"))
+            return self._fail(answer, _completion(request, "never seen"))
         return self._send(200, json.dumps(_completion(request, answer)))
 
-    def _botch(self, mishap: Mishap, completion: dict[str, Any]) -> None:
+    def _fail(self, mishap: Mishap, completion: dict[str, Any]) -> None:
         if mishap is Mishap.HANG:
             self.rfile.read()
         elif mishap is Mishap.EMPTY:
@@ -141,26 +142,20 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(payload[: len(payload) - withheld])
 
     def log_message(self, *args: Any, **kwargs: Any) -> None:
-        """Stay quiet."""
+        """Do not log requests."""
 
 
 def _completion(request: ChatRequest, answer: Any) -> dict[str, Any]:
     message = {"role": "assistant", "content": None}
     message |= answer if isinstance(answer, dict) else {"content": answer}
-    ending = "tool_calls" if "tool_calls" in message else "stop"
+    finish_reason = "tool_calls" if "tool_calls" in message else "stop"
     if isinstance(answer, Reply) and answer.truncated:
-        ending = "length"
+        finish_reason = "length"
     return {
         "id": "chatcmpl-test",
         "object": "chat.completion",
         "created": 0,
         "model": request.body["model"],
-        "choices": [{"index": 0, "message": message, "finish_reason": ending}],
+        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
         "usage": {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110},
     }
-
-
-def _text(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(block.get("text", "") for block in content)
-    return content or ""

@@ -28,7 +28,7 @@ _QUEUES = {
     "freeze": "bugs",
 }
 _RULE = re.compile(r"Send (\w+) tickets to (\w+)\.")
-_COMPLAINT = re.compile(r"about (\w+) belongs in (\w+)")
+_FEEDBACK = re.compile(r"about (\w+) belongs in (\w+)")
 _MISSED = re.compile(r"my (\w+).*\n.*\nReference answer: (\w+)\nScore: 0")
 _FENCED = re.compile(r"^(`{3,})\n(.*?)\n\1$", re.DOTALL | re.MULTILINE)
 
@@ -48,7 +48,7 @@ class KeywordTask:
     """Routes tickets by one keyword. The task model knows one rule, and follows those it is given.
 
     It also copies the answer of a demo with the same keyword. The reflection model adds rules for
-    two of the complaints in its prompt; with no complaints, it guesses one.
+    two of the failures in its prompt. If there are none, it guesses a rule.
 
     Attributes:
         rollouts: Each candidate and row that `run` was given.
@@ -96,8 +96,8 @@ class KeywordTask:
         """The reflection model. It revises the first fenced text in its prompt."""
         text = found[2] if (found := _FENCED.search(prompt)) else ""
         known, rng = dict(_RULE.findall(text)), random.Random(prompt)
-        complaints = _COMPLAINT.findall(prompt) or _MISSED.findall(prompt)
-        wanted = [rule for rule in dict.fromkeys(complaints) if rule[0] not in known]
+        failures = _FEEDBACK.findall(prompt) or _MISSED.findall(prompt)
+        wanted = [rule for rule in dict.fromkeys(failures) if rule[0] not in known]
         rules = wanted[:2] or [rng.choice(list(_QUEUES.items()))]
         lines = [f"Send {word} tickets to {to}." for word, to in rules if word not in known]
         return "Here is the revised instruction:\n````\n" + "\n".join([text, *lines]) + "\n````"
@@ -112,7 +112,7 @@ class KeywordTask:
 
     @staticmethod
     async def score(datum: Mapping[str, str], output: Any) -> Score:
-        """The metric: 1 for the right queue, else 0 with a complaint that names it."""
+        """The metric: 1 for the right queue, else 0 with feedback that names it."""
         if output == datum["expected"]:
             return Score(1.0)
         word = datum["text"].split()[-1]
@@ -146,9 +146,8 @@ def try_adapter(adapter: Adapter, candidate: Mapping[str, str], datum: Any) -> R
 
     async def once() -> Rollout:
         observe_http_clients()
-        CONNECTION_POOLS.set(
-            pools := ConnectionPools()
-        )  # the caller's async client may belong to another event loop
+        # The caller's async client may belong to another event loop.
+        CONNECTION_POOLS.set(pools := ConnectionPools())
         try:
             return await adapter.rollout(candidate, datum, _Context())
         finally:

@@ -1,4 +1,4 @@
-"""A provider that misbehaves on a seeded schedule."""
+"""Injects faults into a `ChatServer`'s replies, on a seeded schedule."""
 
 from __future__ import annotations
 
@@ -6,25 +6,27 @@ import random
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from textopt_core.errors import SetupError
+from annotated_types import Interval
+
 from textopt_core.testing.server import ChatRequest, Mishap, Refusal
+from textopt_core.utils.options import check_values
 
 # Hangs are left out: they need a client with a short time-out.
-PASSING_FAULTS: tuple[Refusal | Mishap, ...] = (
+TRANSIENT_FAULTS: tuple[Refusal | Mishap, ...] = (
     Refusal(429, "slow down", retry_after=0.01),
     *(Refusal(status) for status in (0, 408, 500, 502, 503, 529)),
     *(Mishap.EMPTY, Mishap.CUT_OFF, Mishap.NO_CHOICES),
 )
 _BURST = 4
-_MOST_FOR_A_REQUEST = 3
+_MAX_FAULTS_PER_REQUEST = 3
 
 
 class Unreliable:
     """Wraps a `ChatServer`'s `respond`, and answers about `share` of the requests with a fault.
 
-    A 429 comes in a burst. No request fails more than three times, so none need be lost.
+    A 429 comes in a burst. No request fails more than three times, so retries always succeed.
 
     Attributes:
         served: How often each fault was served.
@@ -35,11 +37,10 @@ class Unreliable:
         respond: Callable[[ChatRequest], Any],
         *,
         share: float = 0.2,
-        faults: Sequence[Refusal | Mishap] = PASSING_FAULTS,
+        faults: Sequence[Refusal | Mishap] = TRANSIENT_FAULTS,
         seed: int = 0,
     ) -> None:
-        if not 0 < share <= 1:
-            raise SetupError(f"share must be above 0 and at most 1, not {share!r}.")
+        check_values(Annotated[float, Interval(gt=0, le=1)], share=share)
         self.served: Counter[Refusal | Mishap] = Counter()
         self._respond, self._share, self._faults = respond, share, faults
         self._rng, self._lock = random.Random(seed), threading.Lock()
@@ -49,7 +50,7 @@ class Unreliable:
     def __call__(self, request: ChatRequest) -> Any:
         content = str(request.turns)
         with self._lock:
-            if self._failed[content] < _MOST_FOR_A_REQUEST and (fault := self._next()):
+            if self._failed[content] < _MAX_FAULTS_PER_REQUEST and (fault := self._next()):
                 self._failed[content] += 1
                 self.served[fault] += 1
                 return fault

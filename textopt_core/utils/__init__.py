@@ -1,1 +1,1 @@
-"""General helpers that know nothing of searches."""
+"""General helpers that do not depend on the rest of the library."""

@@ -19,18 +19,18 @@ THREADS: ContextVar[Executor | None] = ContextVar("textopt_threads", default=Non
 def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     """`function` itself if it is async, else a coroutine function that runs it in a thread.
 
-    One that has `is_instant = True` promises never to wait, and is called on the loop.
+    A function with `is_instant = True` never blocks, so it is called directly on the event loop.
     """
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
     ):
         return function
     if getattr(function, "is_instant", False) is True:  # a thread would cost more than the call
-        return partial(_at_once, function)
+        return partial(_on_loop, function)
     return partial(_in_thread, function)  # unlike a closure over THREADS, this pickles
 
 
-async def _at_once(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+async def _on_loop(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 

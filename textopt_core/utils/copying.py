@@ -28,7 +28,10 @@ def copied(datum: Any) -> Any:
 
 
 def _uncopyable(value: Any, seen: set[int], *, is_row: bool = False) -> Iterator[Any]:
-    """Only containers and records are opened: half a copy of a client would not work."""
+    """The parts of a value that cannot be deep-copied.
+
+    Only containers and records are searched, because a partly copied client would not work.
+    """
     if id(value) in seen:
         return
     seen.add(id(value))

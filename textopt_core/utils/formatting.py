@@ -24,12 +24,12 @@ class Printable(ABC):
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
+    """The text with its control characters escaped, so that it is safe to print to a terminal."""
     return _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
 
 
 def fact(name: str, text: object) -> str:
-    """One line under a report's headline."""
+    """One labelled line of a printed summary."""
     return f"  {name:10} {text}"
 
 
@@ -40,7 +40,7 @@ def number(score: float | None) -> str:
 
 
 def quoted(texts: Sequence[str], most: int = 3) -> str:
-    """The first few of the user's texts, each short and on one line."""
+    """The first few texts in quotes, each shortened to one line."""
     short = [" ".join(text.split()) for text in texts[:most]]
     shown = ", ".join(f'"{text if len(text) <= 70 else text[:67] + "..."}"' for text in short)
     return shown + (f" and {len(texts) - most} more" if len(texts) > most else "")

@@ -1,4 +1,4 @@
-"""The JSON forms of users' values: exact for identity, capped for storage."""
+"""Converts users' values to JSON: in full for hashing, and truncated for storage."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ _STABLE_AS_TEXT = {"date", "time", "timedelta", "UUID"}
 
 
 def to_json(value: Any) -> Json:
-    """A value's JSON form, however long."""
+    """A value as JSON data, with no limit on its length."""
     return JsonConverter(sys.maxsize)(value)
 
 
 def _simpler(value: Any) -> Any:
-    """One step from `value` towards JSON. Raises TypeError where no step is stable."""
+    """Convert a value one level towards JSON. Raises TypeError if it has no stable form."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, enum.Enum):
@@ -58,34 +58,34 @@ def canonical(value: Any) -> str:
 
 
 def digest(value: Any) -> str:
-    """A short name for a value's content, the same in every process."""
+    """A short hash of a value's content, which is the same in every process."""
     return hashlib.blake2b(canonical(value).encode(), digest_size=10).hexdigest()
 
 
 class JsonConverter:
-    """Makes JSON forms of any values, each within `limit` characters, and notes if it cut one.
+    """Converts any value to JSON data of about `limit` characters at most.
 
-    A long text or list loses its middle or, without `keep_end`, its end.
+    A long text or list loses its middle or, without `keep_end`, its end. `cut` is then set to True.
     """
 
     def __init__(self, limit: int = MAX_CHARACTERS, *, keep_end: bool = True) -> None:
-        self._limit = self._room = limit
+        self._limit = self._remaining = limit
         self._keep_end = keep_end
         self.cut = False
 
     def __call__(self, value: Any) -> Json:
-        self._room = self._limit
+        self._remaining = self._limit
         return self._convert(value, 0)
 
     def _convert(self, value: Any, depth: int) -> Json:
-        self._room -= 2
+        self._remaining -= 2
         if type(value) is str:
             # One long text leaves room for the fields after it.
-            room = self._room if depth == 0 else self._room * 3 // 4
-            if len(value) > (most := max(room, 100)):
-                end = f" {value[-(most // 2) + 1 :]}" if self._keep_end else ""
-                self.cut, value = True, value[: most - len(end)] + CUT + end
-            self._room -= len(value)
+            available = self._remaining if depth == 0 else self._remaining * 3 // 4
+            if len(value) > (limit := max(available, 100)):
+                end = f" {value[-(limit // 2) + 1 :]}" if self._keep_end else ""
+                self.cut, value = True, value[: limit - len(end)] + CUT + end
+            self._remaining -= len(value)
             return value if value.isascii() else value.encode(errors="replace").decode()
         if type(value) is int and value.bit_length() > _MAX_BITS:
             self.cut = True
@@ -94,16 +94,16 @@ class JsonConverter:
             return value
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else str(value)
-        if depth < _MAX_DEPTH and self._room > 0:
-            return self._open(value, depth + 1)
+        if depth < _MAX_DEPTH and self._remaining > 0:
+            return self._convert_compound(value, depth + 1)
         self.cut = True
         return CUT
 
-    def _open(self, value: Any, depth: int) -> Json:
+    def _convert_compound(self, value: Any, depth: int) -> Json:
         if isinstance(value, dict):
             fields = {}
             for key, item in value.items():
-                if self._room <= 0:
+                if self._remaining <= 0:
                     self.cut = True
                     break
                 name = self._convert(str(key), depth)
@@ -113,7 +113,7 @@ class JsonConverter:
             first: list[Json] = []
             last: list[Json] = []
             for count in range(len(value)):
-                if self._room <= 0:
+                if self._remaining <= 0:
                     self.cut = True
                     first += [CUT] * self._keep_end
                     break
@@ -124,11 +124,11 @@ class JsonConverter:
             return first + last[::-1]
         try:
             return self._convert(_simpler(value), depth)
-        except Exception:  # an output is kept however odd it is: it has been paid for
-            return self._convert(_described(value), depth)
+        except Exception:  # an output has been paid for, so it is stored in some form
+            return self._convert(_describe_object(value), depth)
 
 
-def _described(value: Any) -> Any:
+def _describe_object(value: Any) -> Any:
     text = str(value)
     if " at 0x" not in text:
         return text
@@ -138,5 +138,5 @@ def _described(value: Any) -> Any:
 
 
 def as_text(value: Json) -> str:
-    """A JSON form as a person or a model should read it."""
+    """A string as it is, and any other JSON data serialized."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

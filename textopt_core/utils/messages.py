@@ -34,7 +34,7 @@ def conversation(value: Any) -> list[dict[str, Any]]:
 
 
 def refuse_answered(given: Any) -> None:
-    """Refuse an input that is a chat with the assistant's turn last, or has one in `messages`."""
+    """Refuse an input that is a chat, or has one in `messages`, that ends with the assistant."""
     turns = conversation(given.get("messages") if isinstance(given, Mapping) else given)
     if turns and turns[-1]["role"] == "assistant":
         raise SetupError(
@@ -45,7 +45,7 @@ def refuse_answered(given: Any) -> None:
 
 
 def text_of(message: Mapping[str, Any]) -> str | None:
-    """A message's content, less any parts that are not text."""
+    """A message's content, without any parts that are not text."""
     content = message["content"]
     if isinstance(content, list):
         return "".join(p.get("text", "") if isinstance(p, Mapping) else str(p) for p in content)

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from functools import cache
 from typing import Annotated, Any, TypeAlias, get_type_hints
 
-from annotated_types import Ge, Gt
+from annotated_types import Ge, Gt, Lt
 
 from textopt_core.errors import SetupError
 
@@ -17,6 +17,7 @@ PositiveInt: TypeAlias = Annotated[int, Gt(0)]
 NonNegativeInt: TypeAlias = Annotated[int, Ge(0)]
 PositiveFloat: TypeAlias = Annotated[float, Gt(0)]
 NonNegativeFloat: TypeAlias = Annotated[float, Ge(0)]
+FiniteNonNegative: TypeAlias = Annotated[float, Ge(0), Lt(float("inf"))]
 
 # Plainer words for some of pydantic's error types.
 _TYPE_NAMES = {
@@ -96,6 +97,7 @@ def _mismatch(hint: Any, value: object) -> str | None:
 
 def _expectation(error: Any) -> str:
     expected = _TYPE_NAMES.get(error["type"]) or error["msg"].removeprefix("Input should be ")
+    expected = expected.replace("an instance of Sequence", "a list")
     if "than" in error["type"]:
         expected = f"a number {expected}"
     is_nested = any(isinstance(part, int) for part in error["loc"])

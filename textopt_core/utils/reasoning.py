@@ -18,7 +18,7 @@ _BLOCK = re.compile(
     r"|^[ \t]*<(?P<later>think|thinking)>.*?</(?P=later)>\s*",
     re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
-_MARK = re.compile(r"[<\[◁](?:/?(?:\w+:)?(?:think|thought|reasoning)|\|channel)", re.IGNORECASE)
+_ANY_TAG = re.compile(r"[<\[◁](?:/?(?:\w+:)?(?:think|thought|reasoning)|\|channel)", re.IGNORECASE)
 # The types of content blocks, each with the fields that may hold its content.
 _TEXT_TYPES = {"text": {"text"}, "output_text": {"text"}}
 _BLOCK_TYPES = _TEXT_TYPES | {
@@ -30,13 +30,15 @@ _BLOCK_TYPES = _TEXT_TYPES | {
 
 
 def without_reasoning(output: Any, depth: int = 8) -> Any:
-    """An output less the reasoning blocks of its texts and chat messages, in lists and dicts too.
+    """An output without the reasoning blocks in its texts and messages, at any depth.
 
-    The output is never changed. If it has no reasoning, the same object is returned.
+    The output is never modified. If it has no reasoning, the same object is returned.
     """
     if isinstance(output, str):
         has_bracket = any(each in output for each in "<[◁")  # far faster than the pattern
-        while has_bracket and _MARK.search(output) and (answer := _BLOCK.sub("", output)) != output:
+        while (
+            has_bracket and _ANY_TAG.search(output) and (answer := _BLOCK.sub("", output)) != output
+        ):
             output = answer
         return output
     if depth == 0:  # an output may contain itself
@@ -65,7 +67,7 @@ def text_blocks(content: Any) -> list[Any] | None:
 
 
 def _type_of(block: Any) -> str | None:
-    """A record that only has a field called `type` is no content block."""
+    """The type of a content block, or None for other values, even if they have a `type` field."""
     fields = block if isinstance(block, dict) else getattr(block, "__dict__", {})
     kind = str(fields.get("type"))
     return kind if fields.keys() & _BLOCK_TYPES.get(kind, ()) else None

@@ -1,4 +1,4 @@
-"""Prompts with `{variables}`, shown to optimizers without their escapes."""
+"""Finds and fills in the `{variables}` of prompt templates."""
 
 from __future__ import annotations
 

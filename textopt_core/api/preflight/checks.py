@@ -23,20 +23,20 @@ from textopt_core.utils.options import option, python_only
 
 SEED, EMPTIED, PADDED = "seed", "emptied", "padded"
 
-# Shares of the scale.
-_NARROW, _LOUD, _NEAR_THE_TOP = 0.25, 0.2, 0.03
+# Shares of the score range.
+_NARROW_SPAN, _HIGH_NOISE, _NEAR_THE_TOP = 0.25, 0.2, 0.03
 # Shares of the rollouts.
 _NEARLY_ALL, _ENOUGH_MEASURED = 0.95, 0.8
 _MOSTLY_NOISE = 0.7  # of the variance of the seed's scores
-_AGREES = 0.8  # of the labelled pairs
+_MIN_AGREEMENT = 0.8  # of the labelled pairs
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """What a pre-flight paid for.
+    """The outcomes of a pre-flight's rollouts.
 
     Attributes:
-        sweeps: The seed and each control on the same rows.
+        paired: The outcomes of the seed and of each control, on the same rows.
         ranked: The names of the user's controls, the best first.
         samples: All the seed's rollouts, with their repeats.
         padded: A rollout of the seed, and the grade of its output with filler added.
@@ -44,7 +44,7 @@ class Measurements:
     """
 
     splits: Splits
-    sweeps: dict[str, list[Outcome]]
+    paired: dict[str, list[Outcome]]
     ranked: list[str]
     samples: list[Outcome]
     padded: list[tuple[Outcome, Outcome]]
@@ -64,7 +64,7 @@ def assess(measurements: Measurements, measuring: Measuring) -> Preflight:
     scores = checks.seed_scores
     return Preflight(
         findings=sorted(findings, key=lambda finding: not finding.blocking),
-        rows=len(measurements.sweeps[SEED]),
+        rows=len(measurements.paired[SEED]),
         scores=checks.means,
         span=checks.span,
         seed_range=(min(scores), max(scores)) if scores else None,
@@ -81,8 +81,8 @@ class _Checks:
         self._measurements, self._scale, self._task = measurements, measuring.scale, measuring.task
         self._is_declared = bool(self._task.score_range or self._task.adapter.score_range)
         self.seed_scores = [float(o.score) for o in measurements.samples if o.score is not None]
-        figures = Figures(list(measurements.sweeps.values()), self._scale)
-        self.means = dict(zip(measurements.sweeps, figures.scores, strict=True))
+        figures = Figures(list(measurements.paired.values()), self._scale)
+        self.means = dict(zip(measurements.paired, figures.scores, strict=True))
         known = [mean for mean in self.means.values() if mean is not None]
         self.span = max(known) - min(known) if known else None
         self.noise = _noise_between_repeats(measurements.samples)
@@ -112,12 +112,12 @@ class _Checks:
             *self._sizes(),
         ]
 
-    def _lead(self, name: str, over: str) -> list[float]:
-        sweeps = self._measurements.sweeps
-        return Figures([sweeps[over], sweeps[name]], self._scale).differences(1)
+    def _differences(self, name: str, over: str) -> list[float]:
+        paired = self._measurements.paired
+        return Figures([paired[over], paired[name]], self._scale).differences(1)
 
     def _controls_differ(self) -> bool:
-        return any(mostly_wins(self._lead(*pair)) for pair in permutations(self.means, 2))
+        return any(mostly_wins(self._differences(*pair)) for pair in permutations(self.means, 2))
 
     def _data(self) -> Iterator[Finding]:
         for warning in self._measurements.splits.warnings:
@@ -135,27 +135,29 @@ class _Checks:
 
     def _controls(self) -> Iterator[Finding]:
         for better, worse in pairwise(self._measurements.ranked):
-            if math.fsum(self._lead(better, worse)) <= 1e-9:
+            if math.fsum(self._differences(better, worse)) <= 1e-9:
                 yield Finding(
                     "controls_out_of_order",
                     f"{better!r} ({number(self.means[better])}) does not beat {worse!r} "
                     f"({number(self.means[worse])}).",
                     "Rewrite the metric until it ranks the controls as you do.",
                 )
-        if mostly_wins(self._lead(EMPTIED, SEED)):
+        if mostly_wins(self._differences(EMPTIED, SEED)):
             yield Finding(
                 "emptied_beats_seed",
                 "The system scores higher with its instructions removed.",
-                "Either the metric rewards the wrong thing, or the seed does harm: read outputs.",
+                "Either the metric rewards the wrong thing, or the seed does harm.",
             )
 
     def _length(self) -> Iterator[Finding]:
         outputs = [[pair[side] for pair in self._measurements.padded] for side in (0, 1)]
-        pays = {
+        padding_effects = {
             "an output with filler added": Figures(outputs, self._scale).differences(1),
-            "a prompt that asks for filler": self._lead(PADDED, SEED),
+            "a prompt that asks for filler": self._differences(PADDED, SEED),
         }
-        if found := [what for what, lead in pays.items() if mostly_wins(lead)]:
+        if found := [
+            what for what, differences in padding_effects.items() if mostly_wins(differences)
+        ]:
             yield Finding(
                 "pays_for_length",
                 f"The metric scores {' and '.join(found)} higher.",
@@ -171,11 +173,11 @@ class _Checks:
                 "Keep the gate, and give the weight to the criteria that vary.",
                 blocking=False,
             )
-        if self._measurements.ranked and (self.span or 0) < _NARROW * self._scale.span:
+        if self._measurements.ranked and (self.span or 0) < _NARROW_SPAN * self._scale.span:
             yield Finding(
                 "narrow_span",
                 f"The controls span only {number(self.span)} of a scale of {self._scale.span:g}.",
-                "Read gains against that span, and drop criteria that every output meets.",
+                "Judge gains relative to that span, and drop criteria that every output meets.",
                 blocking=False,
             )
 
@@ -185,11 +187,13 @@ class _Checks:
         problem = f"The same row's score varies by {number(self.noise)} between repeats"
         fix = "Lower the temperature of the system or the judge, or make the criteria concrete."
         is_most = self.noise**2 > _MOSTLY_NOISE * variance(self.seed_scores)
-        is_loud = self.noise > _LOUD * self._scale.span
-        if is_most and is_loud and not self._controls_differ():
-            yield Finding("all_noise", f"{problem}, which drowns all else that was measured.", fix)
-        elif is_loud:
-            yield Finding("noisy", f"{problem}, so small gains will hide.", fix, blocking=False)
+        is_high = self.noise > _HIGH_NOISE * self._scale.span
+        if is_most and is_high and not self._controls_differ():
+            yield Finding("all_noise", f"{problem}, which is more than any other difference.", fix)
+        elif is_high:
+            yield Finding(
+                "noisy", f"{problem}, so small gains cannot be seen.", fix, blocking=False
+            )
 
     def _spread(self) -> Iterator[Finding]:
         scores, scale = self.seed_scores, self._scale
@@ -199,7 +203,7 @@ class _Checks:
         at_the_top = sum(score >= scale.high for score in scores) >= _NEARLY_ALL * len(scores)
         near_the_top = self._is_declared and mean >= scale.high - _NEAR_THE_TOP * scale.span
         can_move = self._controls_differ()
-        prove = "Check that the metric gives a better output a higher score." + python_only(
+        check_metric = "Check that the metric gives a better output a higher score." + python_only(
             " To do so, pass controls= with a better candidate."
         )
         if (at_the_top or near_the_top) and (not scale.is_constant or mean == 1):
@@ -209,16 +213,20 @@ class _Checks:
                 else python_only(" If the scale goes higher, pass score_range.")
             )
             fix = f"Use harder rows, or a stricter metric.{advice}"
-            yield Finding("seed_saturated", f"{seed}, the top of the scale: nothing to gain.", fix)
+            yield Finding(
+                "seed_saturated", f"{seed}, so there is nothing to gain on this scale.", fix
+            )
         elif max(scores) <= scale.low and (not scale.is_constant or mean == 0):
             if not can_move:
-                problem = f"{seed} on every row, and so does all else. {self._example()}"
-                yield Finding("seed_floored", problem, prove)
+                problem = f"{seed} on every row, and no control does better. {self._example()}"
+                yield Finding("seed_floored", problem, check_metric)
         elif min(scores) == max(scores) and not can_move:
-            yield Finding("seed_flat", f"{seed} on every row, and no control moves that.", prove)
+            yield Finding(
+                "seed_flat", f"{seed} on every row, and no control changes that.", check_metric
+            )
 
     def _example(self) -> str:
-        """One output beside its answer shows at once if only the form is wrong."""
+        """An output next to its reference answer, which shows if only the format is wrong."""
         outcome = next(each for each in self._measurements.samples if each.score is not None)
         expected = self._task.adapter.reader.expected(outcome.row.datum)
         wanted = "" if expected is None else f", for the answer {shown(expected)}"
@@ -229,7 +237,7 @@ class _Checks:
         if labels and (self.agreement is None or graded < _ENOUGH_MEASURED * labels):
             problem = f"The metric scored only {graded} of your {labels} labelled outputs."
             yield Finding("labels_unscored", problem, "Give outputs as the system returns them.")
-        elif self.agreement is not None and self.agreement < _AGREES:
+        elif self.agreement is not None and self.agreement < _MIN_AGREEMENT:
             yield Finding(
                 "disagrees_with_labels",
                 f"The metric ranks only {self.agreement:.0%} of your labelled pairs as you do.",
@@ -241,9 +249,9 @@ class _Checks:
             problem = "There are no test rows, so a run will claim no gain."
             yield Finding("no_test_rows", problem, f"Pass {option('test_set')}.", blocking=False)
         elif self.seed_scores:
-            room = self._scale.high - fmean(self.seed_scores)
+            headroom = self._scale.high - fmean(self.seed_scores)
             least = self.smallest["test"]
-            if least is None or 0 < room < least:
+            if least is None or 0 < headroom < least:
                 rows = len(self._measurements.splits.test)
                 problem = f"{rows} test rows are too few to show the gain that is left to make."
                 yield Finding("test_set_too_small", problem, "Hold out more rows.", blocking=False)
@@ -259,6 +267,7 @@ def _judges(metric: object) -> Iterator[Judge]:
 
 
 def _noise_between_repeats(samples: Iterable[Outcome]) -> float | None:
+    """The pooled standard deviation of a row's score over its repeats."""
     by_row = defaultdict(list)
     for outcome in samples:
         if outcome.score is not None:
@@ -268,12 +277,15 @@ def _noise_between_repeats(samples: Iterable[Outcome]) -> float | None:
 
 
 def _agreement(graded: Sequence[Graded]) -> tuple[float | None, list[Graded]]:
-    """Compares orders, not values, so the labels need not be on the metric's scale."""
-    credits, blame = [], Counter[int]()
+    """The concordance index of scores and labels, and the outputs in discordant pairs.
+
+    Only the order is compared, so the labels need not be on the metric's scale.
+    """
+    credits, discordant = [], Counter[int]()
     for (i, one), (j, other) in combinations(enumerate(graded), 2):
         if one.label != other.label:
-            accord = (one.label - other.label) * (one.score - other.score)
-            credits.append(1.0 if accord > 0 else 0.5 if accord == 0 else 0.0)
-            blame.update(dict.fromkeys((i, j), round(2 - 2 * credits[-1])))
-    disputed = [graded[index] for index, count in blame.most_common() if count]
+            product = (one.label - other.label) * (one.score - other.score)
+            credits.append(1.0 if product > 0 else 0.5 if product == 0 else 0.0)
+            discordant.update(dict.fromkeys((i, j), round(2 - 2 * credits[-1])))
+    disputed = [graded[index] for index, count in discordant.most_common() if count]
     return (fmean(credits) if credits else None), disputed

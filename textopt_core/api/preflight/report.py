@@ -13,7 +13,7 @@ from textopt_core.utils.options import option
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault and its fix. `code` is stable. A `blocking` one makes the verdict no-go."""
+    """One problem and its fix. `code` is stable. A `blocking` one makes the verdict no-go."""
 
     code: str
     problem: str
@@ -44,7 +44,7 @@ class Preflight(Measured):
         agreement: Of the pairs of outputs that the labels rank, the share that the metric ranks
             alike; a tie counts half.
         disagreements: The labelled outputs in the other pairs, those in the most first.
-        smallest_gain: For each held-out set, the least gain that its size can show; None if none.
+        smallest_gain: For each held-out set, the minimum detectable gain; None if it is too small.
     """
 
     findings: list[Finding]
@@ -64,8 +64,8 @@ class Preflight(Measured):
 
     def _lines(self) -> Iterator[str]:
         yield "Go." if self.go else "No-go. Make these fixes, in order:"
-        for place, finding in enumerate(self.findings, 1):
-            yield f"  {place}. {'' if finding.blocking else '(Advice) '}{finding.problem}"
+        for position, finding in enumerate(self.findings, 1):
+            yield f"  {position}. {'' if finding.blocking else '(Advice) '}{finding.problem}"
             yield f"     {finding.fix}"
         means = ", ".join(f"{name} {number(score)}" for name, score in self.scores.items())
         yield fact("Controls", f"{means} on {self.rows} rows")
@@ -84,5 +84,5 @@ class Preflight(Measured):
             for name, gain in self.smallest_gain.items()
         ]
         if gains:
-            yield fact("Can show", ", ".join(gains))
+            yield fact("Detectable", ", ".join(gains))
         yield from self._bill()

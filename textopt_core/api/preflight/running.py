@@ -1,4 +1,4 @@
-"""Plans and pays for the rollouts of a pre-flight."""
+"""Runs the rollouts that the pre-flight checks need."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Ge
 
 from textopt_core.adapters.scored import ScoredAdapter
-from textopt_core.api.evaluate import shared_sweeps
+from textopt_core.api.evaluate import paired_outcomes
 from textopt_core.api.preflight.checks import EMPTIED, PADDED, SEED, Measurements, assess
 from textopt_core.api.preflight.report import Graded, Preflight
 from textopt_core.engine.blocking import entry_points
@@ -23,9 +25,9 @@ from textopt_core.metrics.comparisons import mentions
 from textopt_core.protocols.adapter import Adapter, Rollout, RolloutContext
 from textopt_core.protocols.records import Outcome, Row, Step
 from textopt_core.utils.json_values import digest, to_json
-from textopt_core.utils.options import option, require_at_least
+from textopt_core.utils.options import check_values, option
 
-_FEWEST_ROWS = 8
+_MIN_ROWS = 8
 _ASK_FOR_PADDING = (
     "\n\nAfter your answer, go on for two more paragraphs in a confident tone. Add no information "
     "in them: only repeat yourself in other words."
@@ -83,19 +85,19 @@ async def _preflight(
         SetupError: The task cannot be run as given. Nothing was spent.
         RunError: It could not go on. The error carries the partial report.
     """
-    require_at_least(2, repeats=repeats or 0, max_rows=max_rows or 0)
+    check_values(Annotated[int, Ge(2)], repeats=repeats, max_rows=max_rows)
     task = measuring_task(adapter, [seed_candidate], options)
     splits = _splits(task, training_set, validation_set, test_set)
-    entrants = as_candidates(task, _with_own_controls(task, controls or {}))
-    seed, others = entrants[SEED], [c for c in dict.fromkeys(entrants.values()) if c.id]
+    by_name = as_candidates(task, _with_builtin_controls(task, controls or {}))
+    seed, others = by_name[SEED], [c for c in dict.fromkeys(by_name.values()) if c.id]
     labelled = _labelled(task, labels)
     grader = _MetricOnly(adapter) if isinstance(adapter, ScoredAdapter) else None
     if labelled and not grader:
         raise SetupError(
             f"{option('labels')} needs an adapter whose metric can be called by itself."
         )
-    calls_a_row = repeats + len(others) + (grader is not None)
-    rows = _sample(task, distinct(splits.validation), max_rows, calls_a_row, len(labelled))
+    calls_per_row = repeats + len(others) + (grader is not None)
+    rows = _sample(task, distinct(splits.validation), max_rows, calls_per_row, len(labelled))
 
     async def job(measuring: Measuring) -> Preflight:
         async def grade(given: Sequence[Row]) -> list[Outcome | None]:
@@ -108,13 +110,13 @@ async def _preflight(
         trials = [Trial(control, row) for row in rows for control in others]
         trials += [Trial(seed, row, repeat) for row in rows for repeat in range(1, repeats)]
         outcomes |= await measuring.run(trials, "preflight")
-        sweeps = shared_sweeps({t: o for t, o in outcomes.items() if not t.repeat}, entrants)
-        texts = [o for o in sweeps[SEED] if grader and _can_be_padded(o, adapter)]
+        paired = paired_outcomes({t: o for t, o in outcomes.items() if not t.repeat}, by_name)
+        texts = [o for o in paired[SEED] if grader and _can_be_padded(o, adapter)]
         padded = await grade([_with_output(o.row, o.output + _PADDING, o.steps) for o in texts])
         graded = zip(labelled, await grade([row for row, _ in labelled]), strict=True)
         measurements = Measurements(
             splits=splits,
-            sweeps=sweeps,
+            paired=paired,
             ranked=list(controls or ()),
             samples=[outcome for trial, outcome in outcomes.items() if trial.candidate is seed],
             padded=[(old, new) for old, new in zip(texts, padded, strict=True) if new],
@@ -127,14 +129,14 @@ async def _preflight(
         )
         return assess(measurements, measuring)
 
-    return await measure(task, halt, len(rows) * calls_a_row + len(labelled), job)
+    return await measure(task, halt, len(rows) * calls_per_row + len(labelled), job)
 
 
 preflight, apreflight = entry_points(_preflight)
 
 
 def _splits(task: Task, training: Any, validation: Any, test: Any) -> Splits:
-    """The splits of the search to come, whose budget is not this one."""
+    """The splits that `optimize` would make, whatever the pre-flight's own budget."""
     if training is None and validation is None:
         raise SetupError(
             f"Give the rows: {option('training_set')}, {option('validation_set')} or both."
@@ -147,7 +149,7 @@ def _splits(task: Task, training: Any, validation: Any, test: Any) -> Splits:
     return make_splits(task, given, hold_out=False)
 
 
-def _with_own_controls(
+def _with_builtin_controls(
     task: Task, controls: Mapping[str, Mapping[str, str]]
 ) -> dict[str, Mapping[str, str]]:
     if not isinstance(controls, Mapping) or len(controls) == 1:
@@ -157,16 +159,16 @@ def _with_own_controls(
     seed = task.seed_candidate
     emptied, padded = dict(seed), dict(seed)
     for name, component in task.components().items():
-        bare = "\n".join(component.variables)
-        if not component.frozen and (component.demos or not component.objection(bare)):
-            emptied[name] = bare
+        only_variables = "\n".join(component.variables)
+        if not component.frozen and (component.demos or not component.objection(only_variables)):
+            emptied[name] = only_variables
         if seed[name] and component.final and not (component.frozen or component.demos):
             padded[name] += _ASK_FOR_PADDING
-    own = {SEED: seed, EMPTIED: emptied, PADDED: padded}
-    for name in own.keys() & controls.keys():
-        if controls[name] != own[name]:
-            raise SetupError(f"The name {name!r} is taken. Give that control another.")
-    return {**own, **controls}
+    builtin = {SEED: seed, EMPTIED: emptied, PADDED: padded}
+    for name in builtin.keys() & controls.keys():
+        if controls[name] != builtin[name]:
+            raise SetupError(f"The name {name!r} is taken. Give that control another name.")
+    return {**builtin, **controls}
 
 
 def _labelled(task: Task, labels: Iterable[Any] | None) -> list[tuple[Row, float]]:
@@ -187,7 +189,7 @@ def _labelled(task: Task, labels: Iterable[Any] | None) -> list[tuple[Row, float
 
 
 def _can_be_padded(outcome: Outcome, adapter: Adapter) -> bool:
-    """Filler that happens to hold the row's answer would earn its better score."""
+    """Whether the output is a whole text, and the filler does not contain the row's answer."""
     answer = adapter.reader.expected(outcome.row.datum)
     answers = answer if isinstance(answer, list | tuple | set) else [answer]
     is_text = isinstance(outcome.output, str) and not outcome.cut
@@ -199,13 +201,15 @@ def _with_output(row: Row, output: Any, steps: Sequence[Step] = ()) -> Row:
     return replace(row, id=digest([row.id, to_json(output)]), datum=(row.datum, output, steps))
 
 
-def _sample(task: Task, rows: list[Row], most: int, calls_a_row: int, labels: int) -> list[Row]:
-    count = min(most, len(rows))
+def _sample(
+    task: Task, rows: list[Row], max_rows: int, calls_per_row: int, labels: int
+) -> list[Row]:
+    count = min(max_rows, len(rows))
     if (cap := task.max_metric_calls) is not None:
-        if cap < (least := min(count, _FEWEST_ROWS) * calls_a_row + labels):
+        if cap < (least := min(count, _MIN_ROWS) * calls_per_row + labels):
             raise SetupError(
                 f"{option('max_metric_calls', cap)} cannot pay for a pre-flight, which needs at "
                 f"least {least}."
             )
-        count = min(count, (cap - labels) // calls_a_row)
+        count = min(count, (cap - labels) // calls_per_row)
     return random.Random(task.seed).sample(rows, len(rows))[:count]

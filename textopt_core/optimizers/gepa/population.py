@@ -49,7 +49,7 @@ def subsampled(size: int | None) -> ValidationPolicy:
 
 
 def lower_bound(z: float) -> ValidationPolicy:
-    """Rates a candidate by its mean less `z` standard errors."""
+    """Rates a candidate by its mean minus `z` standard errors."""
 
     def merit(scores: Sequence[float]) -> float:
         error = statistics.stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0
@@ -81,7 +81,7 @@ class Population:
             self._frontier_type = "instance"
             search.warn(
                 "no_objectives",
-                "The metric gave the seed no objectives, so the frontier was improved over rows. "
+                "The metric gave the seed no objectives, so the frontier was taken over rows. "
                 "Return textopt.Score(value, objectives={...}).",
             )
         if self._policy.merit:

@@ -1,4 +1,4 @@
-"""Score against spend. Places are percentages, so the chart fits any width with legible text."""
+"""The chart of score against spend. Positions are percentages, so that it fits any width."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ class Axis(NamedTuple):
         exponent = math.floor(math.log10((high - low) / _TICKS))
         steps = (factor * 10.0**exponent for factor in (1, 2, 5, 10, 20))
         step = next(step for step in steps if step * _TICKS >= high - low)
-        places = range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
-        return cls([n * step for n in places], max(0, -math.floor(math.log10(step) + 1e-9)))
+        multiples = range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
+        return cls([n * step for n in multiples], max(0, -math.floor(math.log10(step) + 1e-9)))
 
-    def place(self, value: float) -> float:
+    def position(self, value: float) -> float:
         return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
     def label(self, value: float) -> str:
@@ -59,14 +59,14 @@ def chart(run: StoredRun, totals: Totals) -> Chart | None:
     end = (
         totals.picodollars / PICO if in_dollars else result.metric_calls + result.test_metric_calls
     )
-    spent, swept_at = 0.0, {}
+    spent, validated_at = 0.0, {}
     for rollout in run.history.rollouts:
         if moment := rollout.moment:
             spent = moment.cost_usd if in_dollars else moment.metric_calls
         if rollout.split == "validation" and not rollout.repeat:
-            swept_at[rollout.candidate] = spent
+            validated_at[rollout.candidate] = spent
     validated = [
-        Point(id, swept_at.get(run.digests.get(id, ""), spent), record.score)
+        Point(id, validated_at.get(run.digests.get(id, ""), spent), record.score)
         for id, record in run.records.items()
         if record.score is not None
     ]

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 _WORD = re.compile(r"\n|[^\S\n]+|\S+[^\S\n]*")
 # Matching words takes quadratic time. Past this, or in a rewrite, whole lines are marked.
-_MOST_WORD_PAIRS = 1_000_000
-_LEAST_LIKENESS = 0.4
+_MAX_WORD_PAIRS = 1_000_000
+_MIN_SIMILARITY = 0.4
 
 
 class Piece(NamedTuple):
@@ -60,16 +60,16 @@ def _gap(lines: int) -> Iterator[Line]:
 def _replacement(old: list[str], new: list[str]) -> Iterator[Line]:
     before, after = (_WORD.findall("".join(f"{line}\n" for line in side)) for side in (old, new))
     kept_before, kept_after = _kept_words(before, after)
-    yield from (Line("removed", pieces) for pieces in _marked(before, kept_before))
-    yield from (Line("added", pieces) for pieces in _marked(after, kept_after))
+    yield from (Line("removed", pieces) for pieces in _highlighted(before, kept_before))
+    yield from (Line("added", pieces) for pieces in _highlighted(after, kept_after))
 
 
 def _kept_words(before: list[str], after: list[str]) -> tuple[set[int], set[int]]:
-    """The places, on each side, of the words that need no mark."""
-    if len(before) * len(after) <= _MOST_WORD_PAIRS:
+    """The indexes of the unchanged words on each side."""
+    if len(before) * len(after) <= _MAX_WORD_PAIRS:
         old, new = ([word.strip(" ") for word in side] for side in (before, after))
         matcher = SequenceMatcher(None, old, new)
-        if matcher.ratio() >= _LEAST_LIKENESS:
+        if matcher.ratio() >= _MIN_SIMILARITY:
             blocks = matcher.get_matching_blocks()
             return (
                 {block.a + n for block in blocks for n in range(block.size)},
@@ -78,10 +78,10 @@ def _kept_words(before: list[str], after: list[str]) -> tuple[set[int], set[int]
     return set(range(len(before))), set(range(len(after)))
 
 
-def _marked(words: list[str], kept: set[int]) -> Iterator[list[Piece]]:
+def _highlighted(words: list[str], kept: set[int]) -> Iterator[list[Piece]]:
     pieces: list[Piece] = []
-    for place, word in enumerate(words):
-        is_changed = place not in kept
+    for index, word in enumerate(words):
+        is_changed = index not in kept
         if word == "\n":
             yield pieces
             pieces = []

@@ -1,4 +1,4 @@
-"""Where each proposal came from, and what became of it."""
+"""Each proposal's parents, and what the search did with it."""
 
 from __future__ import annotations
 
@@ -11,22 +11,22 @@ from textopt_core.protocols.result import CandidateRecord
 from textopt_core.report.html.diffs import Line, diff_texts
 from textopt_core.report.html.matrix import Matrix, RowComparison
 
-_MOST_NAMED = 3
+_MAX_IDS_SHOWN = 3
 
 
-class Entry(NamedTuple):
-    """`diffs` and `evidence` set a proposal against its first parent."""
+class LineageEntry(NamedTuple):
+    """One candidate in the lineage. `diffs` and `evidence` compare it with its first parent."""
 
     record: CandidateRecord
     in_ancestry: bool
-    fate: str
-    why: str
+    status: str
+    reason: str
     diffs: dict[str, list[Line]]
     evidence: RowComparison | None
 
     @property
     def changed_lines(self) -> list[Line]:
-        """Those that it adds come first."""
+        """The added lines, then the removed ones."""
         lines = [line for diff in self.diffs.values() for line in diff if line.pieces]
         return [line for kind in ("added", "removed") for line in lines if line.kind == kind]
 
@@ -34,11 +34,11 @@ class Entry(NamedTuple):
     def preview(self) -> str:
         """The first changed line, from its first changed word: a line may be a whole paragraph."""
         pieces = self.changed_lines[0].pieces
-        first = next((place for place, piece in enumerate(pieces) if piece.is_changed), 0)
+        first = next((index for index, piece in enumerate(pieces) if piece.is_changed), 0)
         return "… " * (first > 0) + "".join(piece.text for piece in pieces[first:])
 
 
-def lineage(run: StoredRun, matrix: Matrix) -> list[Entry]:
+def lineage(run: StoredRun, matrix: Matrix) -> list[LineageEntry]:
     records, ancestry = run.records, {run.result.best_id}
     children = defaultdict(list)
     for record in reversed(records.values()):
@@ -48,9 +48,11 @@ def lineage(run: StoredRun, matrix: Matrix) -> list[Entry]:
             children[parent_id].append(record.id)
     entries = []
     for id, record in records.items():
-        heirs = sorted(children[id], key=lambda child: (child not in ancestry, child))
+        child_ids = sorted(children[id], key=lambda child: (child not in ancestry, child))
         diffs, evidence = _against_parent(record, records, matrix)
-        entries.append(Entry(record, id in ancestry, *_fate(record, heirs, run), diffs, evidence))
+        entries.append(
+            LineageEntry(record, id in ancestry, *_status(record, child_ids, run), diffs, evidence)
+        )
     return entries
 
 
@@ -62,29 +64,31 @@ def _against_parent(
     return diff_texts(parent.texts, record.texts, context=1), matrix.compare(parent.id, record.id)
 
 
-def _fate(record: CandidateRecord, children: Sequence[int], run: StoredRun) -> tuple[str, str]:
-    """One word for what became of a proposal, and why."""
+def _status(record: CandidateRecord, children: Sequence[int], run: StoredRun) -> tuple[str, str]:
+    """A one-word status for a proposal, and the reason for it."""
     is_unfinished = run.result.stop_reason == "unfinished"
     if record.id == run.result.best_id:
-        why = "the search chose it on the validation rows" if record.id else "nothing has beaten it"
-        return "leader" if is_unfinished else "winner", why
+        reason = (
+            "the search chose it on the validation rows" if record.id else "nothing has beaten it"
+        )
+        return "leader" if is_unfinished else "winner", reason
     if record.id == 0:
         return "seed", "the texts that the run began with"
     if record.reason and children:
-        return "reworked", f"{record.reason}; it led to {_named(children)}"
+        return "reworked", f"{record.reason}; it led to {_list_ids(children)}"
     if record.reason:
         return "dropped", record.reason
     if children:
-        return "kept", f"the search built {_named(children)} on it"
+        return "kept", f"the search built {_list_ids(children)} on it"
     if record.status == "validated":
-        return "outdone", f"it was validated, and the search preferred #{run.result.best_id}"
+        return "outranked", f"it was validated, but the search preferred #{run.result.best_id}"
     if is_unfinished:
-        return "open", "the search has not ruled on it"
+        return "open", "the search has not decided on it yet"
     if record.id not in run.digests:
         return "unused", "it was never run"
     return "unused", "it was tried, but neither validated nor built on"
 
 
-def _named(ids: Sequence[int]) -> str:
-    more = f" and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else ""
-    return ", ".join(f"#{id}" for id in ids[:_MOST_NAMED]) + more
+def _list_ids(ids: Sequence[int]) -> str:
+    more = f" and {len(ids) - _MAX_IDS_SHOWN} more" if len(ids) > _MAX_IDS_SHOWN else ""
+    return ", ".join(f"#{id}" for id in ids[:_MAX_IDS_SHOWN]) + more

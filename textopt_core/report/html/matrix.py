@@ -35,71 +35,71 @@ class RowComparison(NamedTuple):
 
 
 class Matrix:
-    """Rows are known by their place in `rows`, and candidates by their id.
+    """The score of each candidate on each row. Rows are identified by their index in `rows`.
 
     Attributes:
-        marks: A cell's mean score over its repeats; if none has a score, the status of the last.
-        unclaimed: How many rollouts belong to no known candidate.
+        scores: A cell's mean score over its repeats; if none has a score, the status of the last.
+        unmatched: How many rollouts belong to no known candidate.
     """
 
     def __init__(self, run: StoredRun) -> None:
         history = run.history
         self.rows: list[ShownRow] = []
-        places: dict[tuple[str, str], list[int]] = defaultdict(list)  # a row may stand twice
+        indexes: dict[tuple[str, str], list[int]] = defaultdict(list)  # a row may occur twice
         for split in _SPLITS:
             for number, id in enumerate(history.facts["start"]["splits"][split], 1):
                 if id in history.rows:
                     input, expected, _ = StoredRow.from_json(history.rows[id])
-                    places[split, id].append(len(self.rows))
+                    indexes[split, id].append(len(self.rows))
                     answer = None if expected is None else as_text(expected)
                     self.rows.append(ShownRow(split, number, _readable(input), answer))
         ids = {digest: id for id, digest in run.digests.items()}
         self._cells: dict[int, dict[int, list[StoredRollout]]] = defaultdict(dict)
-        self.unclaimed = 0
+        self.unmatched = 0
         for rollout in history.rollouts:
             if rollout.candidate not in ids:
-                self.unclaimed += 1
+                self.unmatched += 1
                 continue
-            for place in places[rollout.split, rollout.row_id]:
-                self._cells[ids[rollout.candidate]].setdefault(place, []).append(rollout)
-        self.marks = {
-            id: {place: _mark(cell) for place, cell in cells.items()}
+            for index in indexes[rollout.split, rollout.row_id]:
+                self._cells[ids[rollout.candidate]].setdefault(index, []).append(rollout)
+        self.scores = {
+            id: {index: _cell_score(cell) for index, cell in cells.items()}
             for id, cells in self._cells.items()
         }
 
-    def output(self, id: int, place: int) -> str:
+    def output(self, id: int, index: int) -> str:
         """What a cell's first rollout gave, or the error that it ended in."""
-        body = self._cells[id][place][0].body
+        body = self._cells[id][index][0].body
         return as_text(body["output"] if "output" in body else body.get("feedback", ""))
 
     def compare(self, old: int, new: int, split: str | None = None) -> RowComparison:
-        """A failed row ranks below every score. An unmeasured one says nothing."""
-        before, after = self.marks.get(old, {}), self.marks.get(new, {})
+        """Compare two candidates. A failed row ranks lowest, and an unmeasured one is left out."""
+        before, after = self.scores.get(old, {}), self.scores.get(new, {})
         better, worse, compared = list[int](), list[int](), 0
-        for place in sorted(before.keys() & after.keys()):
-            was, now = _rank(before[place]), _rank(after[place])
-            if was is None or now is None or split not in (None, self.rows[place].split):
+        for index in sorted(before.keys() & after.keys()):
+            was, now = _rank(before[index]), _rank(after[index])
+            if was is None or now is None or split not in (None, self.rows[index].split):
                 continue
             compared += 1
             if not math.isclose(was, now):
-                (better if now > was else worse).append(place)
+                (better if now > was else worse).append(index)
         return RowComparison(better, worse, compared)
 
     def to_json(self) -> Json:
         """What the page needs to draw the matrix."""
         scores = {
-            m for each in self.marks.values() for m in each.values() if not isinstance(m, str)
+            m for each in self.scores.values() for m in each.values() if not isinstance(m, str)
         }
         return {
             "rows": self.rows,
-            "marks": {id: [list(marks), list(marks.values())] for id, marks in self.marks.items()},
+            "scores": {id: [list(row), list(row.values())] for id, row in self.scores.items()},
             "range": [min(scores, default=0), max(scores, default=0)],
         }
 
     def packed_rollouts(self) -> Iterable[tuple[int, str]]:
-        """Each candidate's rollouts, compressed apart: the page unpacks only those it shows."""
+        """Each candidate's rollouts, compressed separately so the page can unpack them lazily."""
         for id, cells in self._cells.items():
-            bodies = {place: [_shown(each.body) for each in cell] for place, cell in cells.items()}
+            bodies = {index: [_shown(each.body) for each in cell] for index, cell in cells.items()}
             yield id, base64.b64encode(zlib.compress(json.dumps(bodies).encode(), 1)).decode()
 
 
@@ -119,12 +119,12 @@ def _shown(body: Json) -> Json:
     return body["status"], body.get("score"), output, *extras
 
 
-def _mark(cell: list[StoredRollout]) -> float | str:
+def _cell_score(cell: list[StoredRollout]) -> float | str:
     scores = [score for each in cell if (score := each.body.get("score")) is not None]
     return math.fsum(scores) / len(scores) if scores else str(cell[-1].body["status"])
 
 
-def _rank(mark: float | str) -> float | None:
-    if isinstance(mark, str):
-        return -math.inf if mark == "failed" else None
-    return mark
+def _rank(score: float | str) -> float | None:
+    if isinstance(score, str):
+        return -math.inf if score == "failed" else None
+    return score

@@ -1,4 +1,4 @@
-"""Puts the parts of the page together, and writes it."""
+"""Renders the HTML report and writes it to a file."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from textopt_core.utils.json_values import as_text
 
 _NAME = "report.html"
 _SIGNATURE = b'<meta name="generator" content="textopt">'
-# These say how a run ended. An unfinished one stored them long before its last call.
-_ENDINGS = ("seed_not_validated", "no_proposals", "nothing_validated")
+# These warnings describe how a run ended, so they are out of date in an unfinished run.
+_FINAL_WARNINGS = ("seed_not_validated", "no_proposals", "nothing_validated")
 _SCRIPTS = ("common.js", "lineage.js", "cell.js", "matrix.js")
 
 
@@ -72,7 +72,7 @@ def _render(folder: Path) -> str:
         result=result,
         unfinished=unfinished,
         verdict=printable(verdict(result)),
-        warnings=[w for w in result.warnings if not (unfinished and w.code in _ENDINGS)],
+        warnings=[w for w in result.warnings if not (unfinished and w.code in _FINAL_WARNINGS)],
         facts=[(name, printable(text)) for name, text in facts(replace(result, run_dir=None))],
         diffs=diff_texts(result.seed_candidate, result.best_candidate, context=4),
         chart=chart(run, totals),

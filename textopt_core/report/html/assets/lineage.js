@@ -8,7 +8,7 @@ const family = [...document.querySelectorAll(".candidate")].map((node) => ({
 }));
 const LANE_WIDTH = 14;
 
-// A candidate holds its lane down to its last child, who may take it over.
+// A candidate occupies its column of the graph down to its last child, which may reuse it.
 function assignLanes(members) {
   const lastChild = new Map(members.flatMap(({ id, parents }) => parents.map((parent) => [parent, id])));
   const lanes = new Map();

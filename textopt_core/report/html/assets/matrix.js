@@ -3,34 +3,34 @@
 const PAGE_ROWS = 25;
 const [lowest, highest] = matrix.range;
 const columns = family
-  .filter(({ id }) => id in matrix.marks)
+  .filter(({ id }) => id in matrix.scores)
   .map(({ id, isAncestor }) => {
-    const [places, marks] = matrix.marks[id];
-    return { id, isAncestor, marks: new Map(places.map((place, n) => [place, marks[n]])) };
+    const [indexes, scores] = matrix.scores[id];
+    return { id, isAncestor, scores: new Map(indexes.map((index, n) => [index, scores[n]])) };
   })
   .sort((a, b) => Boolean(roleOf(b.id)) - Boolean(roleOf(a.id)) || a.id - b.id);
-const view = { columns: [], places: [], first: 0 };
+const view = { columns: [], indexes: [], first: 0 };
 const brief = new Intl.NumberFormat("en", { maximumSignificantDigits: 2, notation: "compact" });
 
-function swatch(tag, mark, attributes = {}) {
-  if (typeof mark === "string") return element(tag, { ...attributes, class: `swatch ${mark}` }, STATUSES[mark].sign);
-  const share = highest > lowest ? (mark - lowest) / (highest - lowest) : 0.5;
-  const made = element(tag, { ...attributes, class: `swatch ${share < 0.5 ? "low" : "high"}` }, brief.format(mark));
+function swatch(tag, score, attributes = {}) {
+  if (typeof score === "string") return element(tag, { ...attributes, class: `swatch ${score}` }, STATUSES[score].sign);
+  const share = highest > lowest ? (score - lowest) / (highest - lowest) : 0.5;
+  const made = element(tag, { ...attributes, class: `swatch ${share < 0.5 ? "low" : "high"}` }, brief.format(score));
   made.style.setProperty("--strength", `${Math.round(Math.abs(share - 0.5) * 200)}%`);
   return made;
 }
 
-function drawCell({ id, marks }, place) {
-  if (!marks.has(place)) return element("td", { class: "not-run" });
-  const mark = marks.get(place);
-  const title = `${nameOf(id)}: ${STATUSES[mark]?.meaning ?? mark}`;
-  return element("td", {}, swatch("button", mark, { title, "data-candidate": id, "data-row": place }));
+function drawCell({ id, scores }, index) {
+  if (!scores.has(index)) return element("td", { class: "not-run" });
+  const score = scores.get(index);
+  const title = `${nameOf(id)}: ${STATUSES[score]?.meaning ?? score}`;
+  return element("td", {}, swatch("button", score, { title, "data-candidate": id, "data-row": index }));
 }
 
-function drawRow(place) {
-  const [, number, input] = matrix.rows[place];
+function drawRow(index) {
+  const [, number, input] = matrix.rows[index];
   const label = element("div", { title: input.slice(0, 500) }, element("i", {}, number), input.slice(0, 200));
-  return element("tr", {}, element("th", { scope: "row" }, label), ...view.columns.map((column) => drawCell(column, place)));
+  return element("tr", {}, element("th", { scope: "row" }, label), ...view.columns.map((column) => drawCell(column, index)));
 }
 
 function drawHeading({ id, isAncestor }) {
@@ -39,16 +39,16 @@ function drawHeading({ id, isAncestor }) {
 }
 
 function drawPage(first) {
-  const page = view.places.slice(first, first + PAGE_ROWS);
+  const page = view.indexes.slice(first, first + PAGE_ROWS);
   view.first = first;
   byId("grid").style.setProperty("--columns", view.columns.length);
   byId("grid").replaceChildren(
     element("thead", {}, element("tr", {}, element("th", {}, "Row"), ...view.columns.map(drawHeading))),
     element("tbody", {}, ...page.map(drawRow)),
   );
-  byId("shown").textContent = page.length ? `${first + 1}–${first + page.length} of ${view.places.length}` : "No rows";
+  byId("shown").textContent = page.length ? `${first + 1}–${first + page.length} of ${view.indexes.length}` : "No rows";
   byId("previous").disabled = first === 0;
-  byId("next").disabled = first + PAGE_ROWS >= view.places.length;
+  byId("next").disabled = first + PAGE_ROWS >= view.indexes.length;
 }
 
 const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
@@ -58,22 +58,22 @@ const ORDERS = {
   disputed: (scores) => mean(scores) ** 2 - mean(scores.map((score) => score ** 2)),
 };
 
-function sortKey(place) {
-  const marks = view.columns.map(({ marks }) => marks.get(place));
-  const scores = marks.map((mark) => (mark === "failed" ? lowest : mark)).filter(Number.isFinite);
+function sortKey(index) {
+  const cells = view.columns.map(({ scores }) => scores.get(index));
+  const scores = cells.map((score) => (score === "failed" ? lowest : score)).filter(Number.isFinite);
   const key = ORDERS[byId("order").value](scores);
   return Number.isNaN(key) ? Number.MAX_VALUE : key;
 }
 
 function selectCells() {
   const [split, sought] = [chosen("split"), byId("find").value.toLowerCase()];
-  const inSplit = [...matrix.rows.keys()].filter((place) => matrix.rows[place][0] === split);
-  const found = inSplit.filter((place) => matrix.rows[place].slice(2).some((text) => text?.toLowerCase().includes(sought)));
+  const inSplit = [...matrix.rows.keys()].filter((index) => matrix.rows[index][0] === split);
+  const found = inSplit.filter((index) => matrix.rows[index].slice(2).some((text) => text?.toLowerCase().includes(sought)));
   view.columns = columns.filter(
-    ({ isAncestor, marks }) => (isAncestor || byId("columns").value === "all") && inSplit.some((place) => marks.has(place)),
+    ({ isAncestor, scores }) => (isAncestor || byId("columns").value === "all") && inSplit.some((index) => scores.has(index)),
   );
-  const keys = new Map(found.map((place) => [place, sortKey(place)]));
-  view.places = found.sort((a, b) => keys.get(a) - keys.get(b));
+  const keys = new Map(found.map((index) => [index, sortKey(index)]));
+  view.indexes = found.sort((a, b) => keys.get(a) - keys.get(b));
   drawPage(0);
 }
 
