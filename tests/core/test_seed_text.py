@@ -156,3 +156,4 @@ def test_no_reply_loses_a_passage_of_the_seed(seed, reply):
 
 def test_a_sentence_that_moves_to_a_new_line_is_not_lost():
     assert lost_passages("Be brief. - Be kind", "Be brief.\n- Be kind") == []
+    assert lost_passages("Be brief. 1. Be kind", "Be brief.\n1. Be kind") == []

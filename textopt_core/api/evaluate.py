@@ -114,7 +114,7 @@ class Evaluation(Measured):
                 yield fact("", ", ".join(f"{k} {number(v)}" for k, v in each.objectives.items()))
             yield from (fact("", line) for line in _class_table(each))
         yield from (fact("Note", warning.message) for warning in self.warnings)
-        yield from self._bill()
+        yield from self._spend_lines()
 
 
 async def _evaluate(
@@ -171,7 +171,7 @@ async def _evaluate(
             rows=len({outcome.row for each in figures.counted for outcome in each}),
             repeats=repeats,
             warnings=[w for name in paired for w in coverage(paired[name], name, "evaluated")],
-            **measuring.bill(),
+            **measuring.measured_fields(),
         )
 
     return await measure(task, halt, len(trials), job)

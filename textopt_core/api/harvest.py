@@ -68,7 +68,7 @@ class Harvest(Measured):
             worst, best = self.rollouts[-1].score, self.rollouts[0].score
             yield fact("Scores", f"{number(worst)} to {number(best)}")
         yield from (fact("Note", warning.message) for warning in self.warnings)
-        yield from self._bill()
+        yield from self._spend_lines()
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -232,7 +232,7 @@ async def _collect(
         warnings=list(_warnings(outcomes, is_empty=wanted > 0 and not best)),
         adapter=measuring.task.adapter,
         demo_components=tuple(name for name, each in measuring.components.items() if each.demos),
-        **measuring.bill(),
+        **measuring.measured_fields(),
     )
     return harvest, best
 

@@ -8,10 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from textopt_core.engine.storage.journal import RolloutPosition, outcome_from
-from textopt_core.engine.storage.reading import (
-    StoredRun,
-    read_run,
-)
+from textopt_core.engine.storage.reading import StoredRun, read_run
 from textopt_core.engine.storage.recording import StoredRow
 from textopt_core.protocols import events
 from textopt_core.protocols.records import Candidate, Outcome, Row

@@ -41,7 +41,7 @@ class Measured(Printable):
     stop_reason: str
     run_dir: Path | None = field(compare=False)
 
-    def _bill(self) -> Iterator[str]:
+    def _spend_lines(self) -> Iterator[str]:
         counts = {"rollouts": self.metric_calls, "extra attempts": self.extra_attempts}
         yield fact("Spent", spent(counts, [self.usage]))
         if self.stop_reason != "finished":
@@ -92,7 +92,7 @@ class Measuring:
         if self._unscored and self.stop_reason == "finished":
             self._fail(self._engine.no_score_error("The system", self._unscored))
 
-    def bill(self) -> dict[str, Any]:
+    def measured_fields(self) -> dict[str, Any]:
         """The fields of `Measured`."""
         paid = spend_fields(self._engine.journal.totals)
         own = {name: paid[name] for name in ("metric_calls", "extra_attempts", "usage")}
@@ -190,7 +190,7 @@ async def measure(
             engine.journal.put(fingerprint=fingerprint)
             report = await job(measuring)
             measuring.require_a_score()
-            report = replace(report, **measuring.bill())
+            report = replace(report, **measuring.measured_fields())
         finally:
             await engine.dispatcher.drain()
             engine.discard_losses()

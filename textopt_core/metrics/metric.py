@@ -193,7 +193,7 @@ def _checked_weights(
     if weights is None:
         return [1] * len(names)
     if isinstance(weights, Mapping):
-        check_names(weights, names, "metric")
+        check_names(weights, names, "weighted metric")
         weights = [weights.get(name, 1) for name in names]
     weights = list(weights) if isinstance(weights, Iterable) else weights
     check_values(list[FiniteNonNegative], weights=weights)

@@ -10,10 +10,7 @@ from textopt_core.engine.search.search import Search
 from textopt_core.engine.task.plan import Outline
 from textopt_core.optimizers import demos
 from textopt_core.optimizers.settings import ScoreThreshold
-from textopt_core.utils.options import (
-    NonNegativeInt,
-    check_fields,
-)
+from textopt_core.utils.options import NonNegativeInt, check_fields
 
 _MAX_DEMOS = 4
 # A harvest runs at most this many rows per demo, or as many as the validation set has if more.

@@ -20,22 +20,13 @@ from textopt_core.measurement.figures import figure
 from textopt_core.measurement.scale import RowScore
 from textopt_core.optimizers import demos
 from textopt_core.optimizers.sampling import examples_section
-from textopt_core.optimizers.settings import (
-    ScoreThreshold,
-    or_default,
-    perfect_score,
-)
+from textopt_core.optimizers.settings import ScoreThreshold, or_default, perfect_score
 from textopt_core.optimizers.tpe import Surrogate
 from textopt_core.protocols.demos import Demo, parse_demos
 from textopt_core.protocols.records import Candidate
 from textopt_core.protocols.text_model import ReflectionRequest
 from textopt_core.utils.json_values import Json
-from textopt_core.utils.options import (
-    NonNegativeInt,
-    PositiveInt,
-    check_fields,
-    check_values,
-)
+from textopt_core.utils.options import NonNegativeInt, PositiveInt, check_fields, check_values
 
 _TIPS = (
     "Spell out the task and the exact form of the answer.",

@@ -15,18 +15,11 @@ from textopt_core.engine.task.plan import Outline
 from textopt_core.measurement.figures import figure
 from textopt_core.measurement.scale import RowScore
 from textopt_core.optimizers.sampling import examples_section
-from textopt_core.optimizers.settings import (
-    or_default,
-    revise_in_rounds,
-)
+from textopt_core.optimizers.settings import or_default, revise_in_rounds
 from textopt_core.protocols.records import Candidate
 from textopt_core.protocols.text_model import ReflectionRequest
 from textopt_core.utils.json_values import Json
-from textopt_core.utils.options import (
-    NonNegativeInt,
-    PositiveInt,
-    check_fields,
-)
+from textopt_core.utils.options import NonNegativeInt, PositiveInt, check_fields
 
 _PROPOSALS = 8
 _ROUNDS = 6

@@ -10,15 +10,9 @@ from textopt_core.engine.reflection.reflections import Revision
 from textopt_core.engine.search.optimizer import Optimizer
 from textopt_core.engine.search.search import Search
 from textopt_core.engine.task.plan import Outline
-from textopt_core.optimizers.settings import (
-    or_default,
-    revise_in_rounds,
-)
+from textopt_core.optimizers.settings import or_default, revise_in_rounds
 from textopt_core.protocols.text_model import ReflectionRequest
-from textopt_core.utils.options import (
-    PositiveInt,
-    check_fields,
-)
+from textopt_core.utils.options import PositiveInt, check_fields
 
 _VARIANTS = 4
 _ROUNDS = 4

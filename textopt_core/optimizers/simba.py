@@ -30,17 +30,12 @@ from textopt_core.optimizers.settings import (
 )
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import ReflectionRequest
-from textopt_core.utils.options import (
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    check_fields,
-)
+from textopt_core.utils.options import NonNegativeInt, PositiveFloat, PositiveInt, check_fields
 
 Strategy: TypeAlias = Literal["append_demo", "append_rule"]
 
 _MINIBATCH, _CANDIDATES, _STEPS = 16, 4, 4
-# A step winner is validated at least once in this many validation sets' worth of rollouts.
+# The most rollouts between two validations, as a multiple of the validation set's size.
 _MAX_INTERVAL = 10
 
 

@@ -62,4 +62,6 @@ def joined(parts: list[str]) -> str:
 
 def lost_passages(before: str, after: str) -> list[str]:
     """The sentences of `before` that are missing or changed in `after`."""
-    return list(Counter(sentences(before)) - Counter(sentences(after)))
+    # "1." is a sentence in mid-line, and becomes a prefix if it is moved to the start of a line.
+    prefixes = [lead(each).strip() for each in passages(after)]
+    return list(Counter(sentences(before)) - Counter(sentences(after) + prefixes))

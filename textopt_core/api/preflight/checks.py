@@ -31,9 +31,9 @@ _MOSTLY_NOISE = 0.7  # of the variance of the seed's scores
 _MIN_AGREEMENT = 0.8  # of the labelled pairs
 
 
-@dataclass(frozen=True)
-class Measurements:
-    """The outcomes of a pre-flight's rollouts.
+@dataclass
+class PreflightChecks:
+    """The outcomes of a pre-flight's rollouts, and the checks on them.
 
     Attributes:
         paired: The outcomes of the seed and of each control, on the same rows.
@@ -43,6 +43,7 @@ class Measurements:
         labels: How many labelled outputs there are, of which `graded` got a score.
     """
 
+    measuring: Measuring
     splits: Splits
     paired: dict[str, list[Outcome]]
     ranked: list[str]
@@ -51,48 +52,21 @@ class Measurements:
     labels: int
     graded: list[Graded]
 
-
-def assess(measurements: Measurements, measuring: Measuring) -> Preflight:
-    checks = _Checks(measurements, measuring)
-    if measuring.stop_reason == "finished":
-        findings = checks.findings()
-    else:
-        problem = f"The checks were cut short: {stopped(measuring.stop_reason)}."
-        findings = [
-            Finding("incomplete", problem, f"Run it again with the same {option('run_dir')}.")
-        ]
-    scores = checks.seed_scores
-    return Preflight(
-        findings=sorted(findings, key=lambda finding: not finding.blocking),
-        rows=len(measurements.paired[SEED]),
-        scores=checks.means,
-        span=checks.span,
-        seed_range=(min(scores), max(scores)) if scores else None,
-        noise=checks.noise,
-        agreement=checks.agreement,
-        disagreements=checks.disagreements,
-        smallest_gain=checks.smallest,
-        **measuring.bill(),
-    )
-
-
-class _Checks:
-    def __init__(self, measurements: Measurements, measuring: Measuring) -> None:
-        self._measurements, self._scale, self._task = measurements, measuring.scale, measuring.task
+    def __post_init__(self) -> None:
+        self._scale, self._task = self.measuring.scale, self.measuring.task
         self._is_declared = bool(self._task.score_range or self._task.adapter.score_range)
-        self.seed_scores = [float(o.score) for o in measurements.samples if o.score is not None]
-        figures = Figures(list(measurements.paired.values()), self._scale)
-        self.means = dict(zip(measurements.paired, figures.scores, strict=True))
+        self.seed_scores = [float(o.score) for o in self.samples if o.score is not None]
+        figures = Figures(list(self.paired.values()), self._scale)
+        self.means = dict(zip(self.paired, figures.scores, strict=True))
         known = [mean for mean in self.means.values() if mean is not None]
         self.span = max(known) - min(known) if known else None
-        self.noise = _noise_between_repeats(measurements.samples)
-        self.agreement, self.disagreements = _agreement(measurements.graded)
+        self.noise = _noise_between_repeats(self.samples)
+        self.agreement, self.disagreements = _agreement(self.graded)
         pass_fail = {*self.seed_scores} <= {self._scale.low, self._scale.high}
         low, high = self._scale.plausible_range
-        splits = measurements.splits
         groups = {
-            "validation": groups_of(self._task, splits.validation),
-            "test": splits.test_groups,
+            "validation": groups_of(self._task, self.splits.validation),
+            "test": self.splits.test_groups,
         }
         self.smallest: dict[str, float | None] = {
             name: smallest_gain(len(set(each.values())), high - low, self.noise or 0, pass_fail)
@@ -100,31 +74,42 @@ class _Checks:
             if each and self.seed_scores
         }
 
-    def findings(self) -> list[Finding]:
-        return [
-            *self._data(),
-            *self._controls(),
-            *self._length(),
-            *self._range(),
-            *self._noise(),
-            *self._spread(),
-            *self._labels(),
-            *self._sizes(),
-        ]
+    def report(self) -> Preflight:
+        if self.measuring.stop_reason == "finished":
+            checks = [self._data, self._controls, self._length, self._range]
+            checks += [self._noise, self._spread, self._labels, self._sizes]
+            findings = [finding for check in checks for finding in check()]
+        else:
+            problem = f"The checks were cut short: {stopped(self.measuring.stop_reason)}."
+            findings = [
+                Finding("incomplete", problem, f"Run it again with the same {option('run_dir')}.")
+            ]
+        scores = self.seed_scores
+        return Preflight(
+            findings=sorted(findings, key=lambda finding: not finding.blocking),
+            rows=len(self.paired[SEED]),
+            scores=self.means,
+            span=self.span,
+            seed_range=(min(scores), max(scores)) if scores else None,
+            noise=self.noise,
+            agreement=self.agreement,
+            disagreements=self.disagreements,
+            smallest_gain=self.smallest,
+            **self.measuring.measured_fields(),
+        )
 
     def _differences(self, name: str, over: str) -> list[float]:
-        paired = self._measurements.paired
-        return Figures([paired[over], paired[name]], self._scale).differences(1)
+        return Figures([self.paired[over], self.paired[name]], self._scale).differences(1)
 
     def _controls_differ(self) -> bool:
         return any(mostly_wins(self._differences(*pair)) for pair in permutations(self.means, 2))
 
     def _data(self) -> Iterator[Finding]:
-        for warning in self._measurements.splits.warnings:
+        for warning in self.splits.warnings:
             if warning.code in ("near_duplicates", "validation_set_reuses_training"):
                 fix = "Make sets that share no group of rows." + python_only(" Use textopt.split.")
                 yield Finding(warning.code, warning.message, fix, blocking=False)
-        samples = self._measurements.samples
+        samples = self.samples
         if len(self.seed_scores) < _ENOUGH_MEASURED * len(samples):
             causes = Counter(o.feedback or "" for o in samples if o.score is None)
             yield Finding(
@@ -134,7 +119,7 @@ class _Checks:
             )
 
     def _controls(self) -> Iterator[Finding]:
-        for better, worse in pairwise(self._measurements.ranked):
+        for better, worse in pairwise(self.ranked):
             if math.fsum(self._differences(better, worse)) <= 1e-9:
                 yield Finding(
                     "controls_out_of_order",
@@ -150,7 +135,7 @@ class _Checks:
             )
 
     def _length(self) -> Iterator[Finding]:
-        outputs = [[pair[side] for pair in self._measurements.padded] for side in (0, 1)]
+        outputs = [[pair[side] for pair in self.padded] for side in (0, 1)]
         padding_effects = {
             "an output with filler added": Figures(outputs, self._scale).differences(1),
             "a prompt that asks for filler": self._differences(PADDED, SEED),
@@ -173,7 +158,7 @@ class _Checks:
                 "Keep the gate, and give the weight to the criteria that vary.",
                 blocking=False,
             )
-        if self._measurements.ranked and (self.span or 0) < _NARROW_SPAN * self._scale.span:
+        if self.ranked and (self.span or 0) < _NARROW_SPAN * self._scale.span:
             yield Finding(
                 "narrow_span",
                 f"The controls span only {number(self.span)} of a scale of {self._scale.span:g}.",
@@ -227,13 +212,13 @@ class _Checks:
 
     def _example(self) -> str:
         """An output next to its reference answer, which shows if only the format is wrong."""
-        outcome = next(each for each in self._measurements.samples if each.score is not None)
+        outcome = next(each for each in self.samples if each.score is not None)
         expected = self._task.adapter.reader.expected(outcome.row.datum)
         wanted = "" if expected is None else f", for the answer {shown(expected)}"
         return f"One output was {shown(outcome.output)}{wanted}."
 
     def _labels(self) -> Iterator[Finding]:
-        graded, labels = len(self._measurements.graded), self._measurements.labels
+        graded, labels = len(self.graded), self.labels
         if labels and (self.agreement is None or graded < _ENOUGH_MEASURED * labels):
             problem = f"The metric scored only {graded} of your {labels} labelled outputs."
             yield Finding("labels_unscored", problem, "Give outputs as the system returns them.")
@@ -245,14 +230,14 @@ class _Checks:
             )
 
     def _sizes(self) -> Iterator[Finding]:
-        if not self._measurements.splits.test:
+        if not self.splits.test:
             problem = "There are no test rows, so a run will claim no gain."
             yield Finding("no_test_rows", problem, f"Pass {option('test_set')}.", blocking=False)
         elif self.seed_scores:
             headroom = self._scale.high - fmean(self.seed_scores)
             least = self.smallest["test"]
             if least is None or 0 < headroom < least:
-                rows = len(self._measurements.splits.test)
+                rows = len(self.splits.test)
                 problem = f"{rows} test rows are too few to show the gain that is left to make."
                 yield Finding("test_set_too_small", problem, "Hold out more rows.", blocking=False)
 

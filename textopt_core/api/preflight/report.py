@@ -85,4 +85,4 @@ class Preflight(Measured):
         ]
         if gains:
             yield fact("Detectable", ", ".join(gains))
-        yield from self._bill()
+        yield from self._spend_lines()

@@ -12,7 +12,7 @@ from annotated_types import Ge
 
 from textopt_core.adapters.scored import ScoredAdapter
 from textopt_core.api.evaluate import paired_outcomes
-from textopt_core.api.preflight.checks import EMPTIED, PADDED, SEED, Measurements, assess
+from textopt_core.api.preflight.checks import EMPTIED, PADDED, SEED, PreflightChecks
 from textopt_core.api.preflight.report import Graded, Preflight
 from textopt_core.engine.blocking import entry_points
 from textopt_core.engine.calls.call import Halt
@@ -114,7 +114,8 @@ async def _preflight(
         texts = [o for o in paired[SEED] if grader and _can_be_padded(o, adapter)]
         padded = await grade([_with_output(o.row, o.output + _PADDING, o.steps) for o in texts])
         graded = zip(labelled, await grade([row for row, _ in labelled]), strict=True)
-        measurements = Measurements(
+        return PreflightChecks(
+            measuring=measuring,
             splits=splits,
             paired=paired,
             ranked=list(controls or ()),
@@ -126,8 +127,7 @@ async def _preflight(
                 for (row, label), outcome in graded
                 if outcome and outcome.score is not None
             ],
-        )
-        return assess(measurements, measuring)
+        ).report()
 
     return await measure(task, halt, len(rows) * calls_per_row + len(labelled), job)
 

@@ -38,12 +38,7 @@ from textopt_core.optimizers.settings import (
 )
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import PromptBuilder
-from textopt_core.utils.options import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveInt,
-    check_fields,
-)
+from textopt_core.utils.options import NonNegativeFloat, NonNegativeInt, PositiveInt, check_fields
 
 _MINIBATCH = 3
 
@@ -343,16 +338,10 @@ class _GepaRun:
         if not (texts := list(islice((name for name in names if name not in blocks), calls))):
             return Edit(parent, changes=changes, source="demos") if changes else None
         builder = next(self._prompt_builders)
+        worst_first = sorted(outcomes, key=search.scale.rank_value)
+        limits = settings.max_records, settings.max_characters
         revisions = [
-            Revision(
-                parent,
-                name,
-                sorted(outcomes, key=search.scale.rank_value),
-                builder,
-                tuple(self._rejected[name]),
-                settings.max_records,
-                settings.max_characters,
-            )
+            Revision(parent, name, worst_first, builder, tuple(self._rejected[name]), *limits)
             for name in texts
         ]
         return Edit(parent, revisions, changes)

@@ -13,9 +13,7 @@ from textopt_core.engine.search.search import Search
 from textopt_core.measurement.scale import RowScore
 from textopt_core.protocols.records import Candidate, Row
 from textopt_core.utils.json_values import Json
-from textopt_core.utils.options import (
-    check_fields,
-)
+from textopt_core.utils.options import check_fields
 
 FrontierType: TypeAlias = Literal["instance", "objective", "hybrid"]
 
