@@ -13,9 +13,7 @@ from textopt_core.engine.search.search import Search
 from textopt_core.measurement.scale import RowScore
 from textopt_core.protocols.records import Candidate, Row
 from textopt_core.utils.json_values import Json
-from textopt_core.utils.options import (
-    check_fields,
-)
+from textopt_core.utils.options import check_fields
 
 FrontierType: TypeAlias = Literal["instance", "objective", "hybrid"]
 
@@ -49,7 +47,7 @@ def subsampled(size: int | None) -> ValidationPolicy:
 
 
 def lower_bound(z: float) -> ValidationPolicy:
-    """Rates a candidate by its mean less `z` standard errors."""
+    """Rates a candidate by its mean minus `z` standard errors."""
 
     def merit(scores: Sequence[float]) -> float:
         error = statistics.stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0
@@ -81,7 +79,7 @@ class Population:
             self._frontier_type = "instance"
             search.warn(
                 "no_objectives",
-                "The metric gave the seed no objectives, so the frontier was improved over rows. "
+                "The metric gave the seed no objectives, so the frontier was taken over rows. "
                 "Return textopt.Score(value, objectives={...}).",
             )
         if self._policy.merit:
