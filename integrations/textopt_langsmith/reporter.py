@@ -43,7 +43,7 @@ class LangSmithReporter(Tracker):
         dataset: Holds the validation rows. It is created if need be, and gains the rows it lacks.
             Rows that all come from `read_dataset` stay with their own dataset.
         experiment_prefix: Starts the experiments' names. By default, `dataset` and the run's id.
-        test_dataset: Holds the test rows. By default `<dataset>-uploaded-out`.
+        test_dataset: Holds the test rows. By default `<dataset>-held-out`.
         client: By default, one configured by the environment.
     """
 
@@ -57,7 +57,7 @@ class LangSmithReporter(Tracker):
     ) -> None:
         check_values(Name, dataset=dataset)
         check_values(Name | None, experiment_prefix=experiment_prefix, test_dataset=test_dataset)
-        self._names = {"validation": dataset, "test": test_dataset or f"{dataset}-uploaded-out"}
+        self._names = {"validation": dataset, "test": test_dataset or f"{dataset}-held-out"}
         self._client = client or Client(
             auto_batch_tracing=False,
             retry_config=Retry(0, raise_on_status=False),

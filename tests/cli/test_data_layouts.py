@@ -332,7 +332,8 @@ def test_a_turn_that_may_be_history_or_answer_is_refused(
     write("rows.jsonl", [{"messages": HISTORY, "q": "a", **reference}])
     assert "either history or the answer" in cli(line, exits=2).stderr
     assert not server.requests
-    Path(name).write_text(prompt.replace("messages", "history"))
+    placed = prompt if "{messages}" in prompt else f"Chat: {{messages}}\n{prompt}"
+    Path(name).write_text(placed.replace("messages", "history"))
     write("rows.jsonl", [{"history": HISTORY, "q": "a", "expected": "Yes"}])
     cli(line.replace("messages", "history"))
     assert "Hello" in str(server.requests[0].turns)

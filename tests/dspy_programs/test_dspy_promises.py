@@ -74,12 +74,19 @@ def shaped(triage, shape, other):
 SHAPES = ["own", "context", "argument", "direct", "parallel", "thread", "best_of_n", "async"]
 
 
+def pace(shape):
+    """Concurrent `dspy.Parallel` calls may race in tqdm, and the retry would add a request."""
+    return {"concurrency": 1} if shape == "parallel" else {}
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_lm_is_charged_and_never_cached(triage, server, make_lm, shape):
     other = make_lm("openai/other")
     program = shaped(triage, shape, other)
     for runs in (1, 2):
-        result = sweep(triage, program, prices={"openai/other": textopt.Price(10, 0)})
+        result = sweep(
+            triage, program, prices={"openai/other": textopt.Price(10, 0)}, **pace(shape)
+        )
         assert Counter(r.body["model"] for r in server.requests) == dict.fromkeys(
             ("other", "gpt-4o-mini"), 8 * runs
         )
@@ -97,7 +104,7 @@ def test_a_rate_limit_is_retried_by_the_engine_alone(triage, server, make_lm, sh
         return Refusal(429, retry_after=0) if is_limited else answer(request)
 
     server.respond = respond
-    result = sweep(triage, shaped(triage, shape, make_lm("openai/other")))
+    result = sweep(triage, shaped(triage, shape, make_lm("openai/other")), **pace(shape))
     sent = sum("#17" in request.turns[-1][1] for request in server.requests)
     assert sent == 1 + result.extra_attempts
     assert (result.seed_score, result.candidates[0].failed) == (1 / 7, 0)

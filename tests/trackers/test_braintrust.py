@@ -70,7 +70,7 @@ def test_a_wrong_name_or_an_empty_set_is_an_error_and_creates_nothing(brain):
         read_dataset("triage", "typo")
     with pytest.raises(textopt.SetupError, match="is empty"):
         read_dataset("triage", "empty")
-    with pytest.raises(textopt.SetupError, match="name must be a name"):
+    with pytest.raises(textopt.SetupError, match="name must be text"):
         read_dataset("triage", None)  # the service would take this for no filter
     assert not brain.projects and len(brain.datasets) == 1
 

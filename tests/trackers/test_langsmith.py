@@ -255,7 +255,7 @@ def test_evaluators_with_weights_comments_categories_and_a_dataset_s_own_names(s
     score = scored(metric, read_dataset("all")[0])
     assert (score.value, score.objectives) == (pytest.approx(0.8), {"right": 1, "short": 0.2})
     assert score.feedback == "style: short: Too long.\ntone: dry"
-    with pytest.raises(textopt.SetupError, match="no LangSmith evaluator"):
+    with pytest.raises(textopt.SetupError, match="not a LangSmith evaluator"):
         as_metric(lambda one, two, three: 1)
 
 

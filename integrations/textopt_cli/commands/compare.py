@@ -13,6 +13,7 @@ from textopt_cli.console import CommandResult, Console, short
 from textopt_cli.run_folder import open_run_dir
 from textopt_cli.task.job import Job, make_optimizer
 from textopt_core import Result, RunError, SetupError
+from textopt_core.integration import option
 
 
 def run(options: SimpleNamespace, console: Console) -> CommandResult:
@@ -78,7 +79,8 @@ def _optimizers(job: Job, options: SimpleNamespace, console: Console) -> Command
         result = textopt.optimize(**own, optimizer=optimizers[name])
         if result.best_score is None:
             raise RunError(
-                f"{name} stopped at {result.stop_reason} before it had a score. Raise that cap."
+                f"{name} stopped at {option(result.stop_reason)} before it had a score. "
+                "Raise that cap."
             )
         spent += sum(each.cost_usd or 0 for each in (result.usage, result.test_usage))
         return result

@@ -55,8 +55,8 @@ def is_history(removed: Sequence[RemovedTurn], inputs: PromptInputs, file: Path)
     raise SetupError(
         f"{file}: {chat!r} ends in the assistant's turn, and the prompt also has another input, so "
         "that turn could be either history or the answer. If it is history, rename the column to "
-        "'history' and give the reference answer in a column of its own. If it is the answer, move "
-        "it from the chat to a column of its own."
+        "'history', put {history} before the question in the prompt, and keep any reference answer "
+        "in a column of its own. If it is the answer, move it from the chat to such a column."
     )
 
 

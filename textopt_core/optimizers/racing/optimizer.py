@@ -14,6 +14,7 @@ from textopt_core.optimizers.racing.halving import BATCH, spare, z_score
 from textopt_core.optimizers.racing.history import TrainingHistory
 from textopt_core.optimizers.racing.revising import FOCUS, Reviser
 from textopt_core.protocols.records import Row
+from textopt_core.utils.options import option, python_only
 
 # In lost rounds in a row: when demos are revised too, and when the search ends.
 _STALL, _PATIENCE = 3, 12
@@ -38,8 +39,8 @@ class RacingOptimizer(Optimizer):
     def least_budget(self, outline: Outline) -> int:
         if not outline.demo_components and not outline.can_reflect:
             raise SetupError(
-                "There is nothing to search: pass reflect= to rewrite the instructions, or name "
-                "demo_components= to search examples."
+                f"There is nothing to search: pass {option('reflect', '...')} to rewrite the "
+                f"instructions{python_only(', or name demo_components= to search examples')}."
             )
         return 2 * outline.validation_rows + FOCUS
 
