@@ -11,6 +11,7 @@ from concurrent.futures import Future
 import ray
 
 from textopt_core import SetupError
+from textopt_ray.private import single_machine
 
 _connecting = threading.Lock()
 _joined: str | None = None
@@ -44,9 +45,12 @@ def capacity(needs: Mapping[str, float]) -> int:
 
 
 def _init(address: str, connected: Future[None]) -> None:
-    options = {"include_dashboard": False} if address == "local" else {}
     try:
-        ray.init(address, logging_level=logging.ERROR, **options)  # type: ignore[arg-type]
+        if address == "local":
+            with single_machine():
+                ray.init(address, include_dashboard=False, logging_level=logging.ERROR)
+        else:
+            ray.init(address, logging_level=logging.ERROR)
     except BaseException as error:
         connected.set_exception(error)
         return

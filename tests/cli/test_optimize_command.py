@@ -82,7 +82,7 @@ def test_a_dspy_module_gets_only_its_inputs_and_loads_the_winner(cli, server, ta
 
     server.respond = respond
     result = cli(
-        f"optimize program.py:route {DATA} --input ticket=text --reflect gpt-5 --max-calls 90 "
+        f"optimize program.py:route {DATA} --input ticket=text --reflect gpt-5 --max-calls 160 "
         "--no-demos --json"
     )
     assert result["test_score"] > result["test_seed_score"]

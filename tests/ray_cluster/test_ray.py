@@ -17,6 +17,7 @@ from pages import blocks
 from textopt_core.testing import KeywordTask
 from textopt_core.testing.stand_ins import ProviderError
 from textopt_ray import RayExecutor
+from textopt_ray.private import single_machine
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import tests
 
@@ -208,3 +209,11 @@ def test_what_does_not_pickle_is_refused_before_any_spend(task):
 def test_bad_settings_are_refused(bad):
     with pytest.raises(textopt.SetupError, match=next(iter(bad))):
         RayExecutor(**bad)
+
+
+def test_a_local_cluster_is_started_with_multi_node_clusters_off(monkeypatch):
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", True)
+    with single_machine():
+        assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER
+        assert os.environ[ray._private.ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] == "0"
+    assert ray._private.ray_constants.ENABLE_RAY_CLUSTER
