@@ -42,6 +42,7 @@ from .metrics.comparisons import (
 )
 from .metrics.judge import Criterion as Criterion, Judge as Judge
 from .metrics.metric import WeightedMetric as WeightedMetric
+from .metrics.tool_calls import ToolCallMatch as ToolCallMatch, tool_calls as tool_calls
 from .optimizers.bootstrap import BootstrapSearchOptimizer as BootstrapSearchOptimizer
 from .optimizers.gepa import GepaOptimizer as GepaOptimizer, ValidationPolicy as ValidationPolicy
 from .optimizers.gepa.prompts import (

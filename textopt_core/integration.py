@@ -12,12 +12,20 @@ from textopt_core.metrics.metric import Metric, instance_of
 from textopt_core.protocols.executor import Host
 from textopt_core.protocols.records import as_score
 from textopt_core.protocols.result import gain_json
-from textopt_core.protocols.rows import ACCEPTED, RowReader, Source, fields_of
+from textopt_core.protocols.rows import ACCEPTED, RowReader, Source, fields_of, is_blank
 from textopt_core.protocols.text_model import as_reply, is_unfinished
 from textopt_core.protocols.usage import ENDPOINT_SETTING, METER, SECRET_SETTING, models_of
 from textopt_core.utils.calling import as_async, name_of
 from textopt_core.utils.formatting import fact, printable, quoted
-from textopt_core.utils.json_values import Json, JsonConverter, as_text, digest, to_json
+from textopt_core.utils.json_values import (
+    Json,
+    JsonConverter,
+    as_text,
+    digest,
+    media_in,
+    to_json,
+    with_markers,
+)
 from textopt_core.utils.messages import conversation, refuse_answered, text_of
 from textopt_core.utils.options import OPTION_SPELLING, check_names, check_values, option
 from textopt_core.utils.plugins import converter
@@ -35,13 +43,16 @@ __all__ = [  # noqa: RUF022
     "as_text",
     "code_form",
     "digest",
+    "media_in",
     "to_json",
+    "with_markers",
     # Rows and chats
     "RowReader",
     "Source",
     "StoredRow",
     "conversation",
     "fields_of",
+    "is_blank",
     "refuse_answered",
     "text_of",
     # The user's functions and metrics

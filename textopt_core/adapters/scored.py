@@ -43,3 +43,6 @@ class ScoredAdapter(Adapter):
     def check_row(self, datum: Any) -> None:
         super().check_row(datum)
         self.metric.check_row(datum)
+
+    def can_grade(self, datum: Any) -> bool:
+        return self.metric.can_grade(datum)

@@ -18,7 +18,7 @@ from textopt_core.engine.measuring import (
     measure,
     measuring_task,
 )
-from textopt_core.engine.task.splits import checked_rows, distinct, groups_of
+from textopt_core.engine.task.splits import checked_rows, distinct, gradable, groups_of
 from textopt_core.errors import SetupError
 from textopt_core.measurement.classes import ClassScores, as_one_answer, class_scores
 from textopt_core.measurement.figures import Figures, Groups, coverage, lower_bound, row_scores
@@ -80,7 +80,7 @@ class Evaluation(Measured):
             one is "candidate", and a result's are "seed" and "winner".
         rows: How many distinct rows the scores cover.
         repeats: How many samples of each row were asked for.
-        warnings: Which candidates have rows without a score.
+        warnings: How many rows were left out, and which candidates have rows without a score.
     """
 
     candidates: dict[str, CandidateScores]
@@ -145,7 +145,10 @@ async def _evaluate(
     named = _named(candidates)
     task = measuring_task(adapter, list(named.values()), options)
     by_name = as_candidates(task, named)
-    data = distinct(checked_rows(task, rows, "validation", "rows"))
+    left_out: list[RunWarning] = []
+    data = gradable(
+        task, distinct(checked_rows(task, rows, "validation", "rows")), "row(s)", left_out
+    )
     groups = groups_of(task, data)
     # Ordered by row, so that after an early stop all candidates have the same rows.
     trials = [
@@ -170,7 +173,8 @@ async def _evaluate(
             },
             rows=len({outcome.row for each in figures.counted for outcome in each}),
             repeats=repeats,
-            warnings=[w for name in paired for w in coverage(paired[name], name, "evaluated")],
+            warnings=left_out
+            + [w for name in paired for w in coverage(paired[name], name, "evaluated")],
             **measuring.measured_fields(),
         )
 

@@ -160,7 +160,11 @@ async def _harvest_few_shot_examples(
                 blocks[name] = format_demos(demos)
         return FewShotHarvest(
             **vars(harvest),
-            demos=[Demo(each.input, each.output) for each in harvest.rollouts],
+            demos=[
+                Demo(each.input, each.output)
+                for each in harvest.rollouts
+                if not has_markers(with_markers(each.input))
+            ],
             candidate={**task.seed_candidate, **blocks},
         )
 
@@ -197,7 +201,7 @@ def _prepare(
                     f"the run's {split} rows, which {reason}. Harvest from its training rows, "
                     "or from new ones."
                 )
-    return task, distinct(data)
+    return task, distinct([row for row in data if adapter.can_grade(row.datum)])
 
 
 async def _collect(
@@ -238,7 +242,7 @@ async def _collect(
 
 
 def _has_full_output(outcome: Outcome) -> bool:
-    return outcome.output is not None and not outcome.cut
+    return outcome.output is not None and not outcome.cut and not has_markers(outcome.output)
 
 
 def _warnings(outcomes: list[Outcome], is_empty: bool) -> Iterator[RunWarning]:

@@ -9,7 +9,8 @@ from typing import Any, Literal
 from textopt_core.api.harvest import Harvest, HarvestedRollout
 from textopt_core.errors import SetupError
 from textopt_core.protocols.demos import parse_demos
-from textopt_core.utils.json_values import Json, as_text
+from textopt_core.utils.json_values import Json, as_text, media_in, with_markers
+from textopt_core.utils.media import content_blocks, has_markers
 from textopt_core.utils.messages import conversation
 from textopt_core.utils.templates import fill
 
@@ -96,5 +97,7 @@ def _content(given: Json) -> Json:
     return next(iter(given.values())) if is_one_field else given
 
 
-def _turn(role: str, content: Json) -> dict[str, str]:
-    return {"role": role, "content": as_text(content)}
+def _turn(role: str, content: Json) -> dict[str, Any]:
+    text, media = as_text(with_markers(content)), media_in(content)
+    files = {name: each for name, each in media.items() if has_markers(name)}
+    return {"role": role, "content": content_blocks(text, files) if files else text}

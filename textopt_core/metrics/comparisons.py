@@ -17,10 +17,10 @@ from annotated_types import MinLen
 from textopt_core.errors import SetupError
 from textopt_core.metrics.normalization import as_data, normalized, unfenced
 from textopt_core.metrics.numerals import Numeral, numerals
-from textopt_core.protocols.records import Score
-from textopt_core.protocols.rows import RowReader
+from textopt_core.protocols.records import NO_REFERENCE, Score
+from textopt_core.protocols.rows import RowReader, is_blank
 from textopt_core.protocols.text_model import as_reply
-from textopt_core.utils.json_values import Json, as_text, to_json
+from textopt_core.utils.json_values import Json, as_text, to_json, with_markers
 from textopt_core.utils.options import FiniteNonNegative, check_fields, option
 from textopt_core.utils.passages import UNSPACED_SCRIPTS
 from textopt_core.utils.reasoning import text_blocks, without_reasoning
@@ -67,12 +67,17 @@ class _Comparison(ABC):
         vars(bound)["_reader"] = reader  # not a field, because it is not a setting
         return bound
 
+    def can_grade(self, datum: Any) -> bool:
+        """Whether the row has a reference answer."""
+        return not is_blank(self._reader.expected(datum))
+
     def check_row(self, datum: Any) -> None:
-        """Refuse a row whose reference answer is missing or unusable, before any spend."""
+        """Refuse a row whose reference answer is unusable, before any spend."""
         self(datum, "")
 
     def __call__(self, datum: Any, output: Any) -> Score:
-        self._reader.require_expected(datum)
+        if not self.can_grade(datum):
+            return NO_REFERENCE
         expected = self._reader.expected(datum)
         if isinstance(expected, str) and expected and not without_reasoning(expected):
             raise SetupError(f"its reference answer {shown(expected)} is only a reasoning block.")
@@ -94,6 +99,10 @@ class ExactMatch(_Comparison):
     """
 
     strict: bool = False
+
+    def can_grade(self, datum: Any) -> bool:
+        """Whether the row has a reference answer. An empty text asks for an empty output."""
+        return self._reader.expected(datum) is not None
 
     def _compare(self, expected: Json, output: Json) -> Score:
         if (_is_identical if self.strict else _is_equivalent)(expected, output):
@@ -214,7 +223,7 @@ class JsonFields(_Comparison):
             name: f"{name} should be {shown(wanted[name])}, "
             + (f"not {shown(given[name])}." if name in given else "but is missing.")
             for name in names
-            if name not in given or not _same(wanted[name], given[name])
+            if name not in given or not same_value(wanted[name], given[name])
         }
         objectives = {name: float(name not in errors) for name in names}
         return Score(
@@ -237,7 +246,7 @@ def mentions(text: str, answer: Any) -> list[re.Match[str]]:
 
 def shown(value: Any) -> str:
     """A value as short JSON, for a message."""
-    text = json.dumps(to_json(value), ensure_ascii=False)
+    text = json.dumps(with_markers(value), ensure_ascii=False)
     return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
 
 
@@ -285,7 +294,7 @@ def _is_identical(expected: Json, output: Json) -> bool:
     if isinstance(expected, str) and isinstance(output, str):
         return False
     wanted, given = as_data(expected), as_data(output)
-    return wanted == given and _same(wanted, given)  # `==` alone takes True for 1
+    return wanted == given and same_value(wanted, given)  # `==` alone takes True for 1
 
 
 def _is_equivalent(expected: Json, output: Json) -> bool:
@@ -293,16 +302,18 @@ def _is_equivalent(expected: Json, output: Json) -> bool:
     # A reference such as "3.10" or "1e5" is not how a number is printed, so it may be a code.
     is_code = isinstance(wanted, float) and isinstance(output, str) and str(wanted) != str(expected)
     return as_label(expected) == as_label(output) or (
-        not is_code and _same(wanted, as_data(output))
+        not is_code and same_value(wanted, as_data(output))
     )
 
 
-def _same(wanted: Json, given: Json) -> bool:
+def same_value(wanted: Json, given: Json) -> bool:
     """Whether two values are equal, with their texts at any depth compared as labels."""
     if isinstance(wanted, str) and isinstance(given, str):
         return as_label(wanted) == as_label(given)
     if isinstance(wanted, list) and isinstance(given, list):
-        return len(wanted) == len(given) and all(map(_same, wanted, given))
+        return len(wanted) == len(given) and all(map(same_value, wanted, given))
     if isinstance(wanted, dict) and isinstance(given, dict):
-        return wanted.keys() == given.keys() and all(_same(wanted[k], given[k]) for k in wanted)
+        return wanted.keys() == given.keys() and all(
+            same_value(wanted[k], given[k]) for k in wanted
+        )
     return bool(wanted == given) and isinstance(wanted, bool) == isinstance(given, bool)

@@ -14,12 +14,14 @@ from annotated_types import Ge, Interval
 
 from textopt_core.errors import SetupError, TransientError
 from textopt_core.metrics.comparisons import mentions, output_text
+from textopt_core.protocols.multimodal import MultimodalCaller, within_budget
 from textopt_core.protocols.records import Score
-from textopt_core.protocols.rows import RowReader
+from textopt_core.protocols.rows import RowReader, is_blank
 from textopt_core.protocols.text_model import as_reply, as_text_model
 from textopt_core.protocols.usage import METER, Model, models_of, record_usage
-from textopt_core.utils.calling import as_async, name_of
-from textopt_core.utils.json_values import digest, to_json
+from textopt_core.utils.calling import name_of
+from textopt_core.utils.json_values import Json, digest, media_in, with_markers
+from textopt_core.utils.media import has_markers
 from textopt_core.utils.options import FiniteNonNegative, check_fields, check_values
 
 _PROMPT = """\
@@ -73,7 +75,8 @@ class Judge:
     """A metric from any text model. The score is the weighted mean of the grades, from 0 to 1.
 
     It costs one model call for each rollout. Each criterion is also an objective. A reply that
-    leaves one ungraded is retried, not scored.
+    leaves one ungraded is retried, not scored. A chat model is also sent the images and PDFs in the
+    input, the output and the reference answer.
 
     Args:
         model: A function from a prompt to text, a LangChain chat model or a `LiteLLMModel`.
@@ -101,7 +104,7 @@ class Judge:
         self._undeclared = None if declared is not None else f"judge {name_of(model)}"
         self.models = (Model(self._undeclared),) if self._undeclared else declared
         self.__name__ = f"Judge {digest([self.criteria, scale])}"
-        self._ask, self._reader = as_async(model), RowReader()
+        self._ask, self._reader = MultimodalCaller(model), RowReader()
 
     def bind(self, reader: RowReader) -> Self:
         """The judge for rows that `reader` reads. An adapter calls this by itself."""
@@ -115,14 +118,18 @@ class Judge:
         return [each.name for each in self.criteria if each.gate and each.weight > mean * 1.001]
 
     async def __call__(self, datum: Any, output: Any) -> Score:
-        material = {"Input": to_json(self._reader.input(datum)), "Output": output_text(output)}
-        if (expected := self._reader.expected(datum)) is not None:
-            material["Reference answer"] = to_json(expected)
+        given, expected = self._reader.input(datum), self._reader.expected(datum)
+        content = getattr(output, "content", output)
+        material = {"Input": with_markers(given), "Output": _shown_output(output, content)}
+        if not is_blank(expected):
+            material["Reference answer"] = expected = with_markers(expected)
+        media = media_in([content, given, self._reader.expected(datum)])
         # The marker is a hash of the graded text, so that text cannot forge it to inject grades.
         marker = f"GRADES-{digest(material)[:8]}"
         meter = METER.get()
         calls = len(meter or ())
-        reply = as_reply(await self._ask(self._prompt(material, marker)))
+        prompt = self._prompt(material, marker)
+        reply = as_reply(await self._ask(prompt, within_budget(list(media.items()))))
         if self._undeclared and len(meter or ()) == calls:
             record_usage(self._undeclared)
         feedback, marked, rest = _REASONING.sub("", reply).rpartition(marker)
@@ -182,6 +189,12 @@ class Judge:
         for each in self.criteria:
             if each.gate and each.gate > self.scale:
                 raise SetupError(f"The gate of {each.name!r} is above the top grade, {self.scale}.")
+
+
+def _shown_output(output: Any, content: Any) -> Json:
+    """The output's text or, if it has files, its content with markers for them."""
+    marked = with_markers(content)
+    return marked if has_markers(marked) else with_markers(output_text(output))
 
 
 def _hide_answer(expected: Any, feedback: str) -> str:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from textopt_core.errors import SetupError
-from textopt_core.protocols.records import Score, Step, as_score
+from textopt_core.protocols.records import NO_REFERENCE, Score, Step, as_score
 from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.usage import METER, models_of
 from textopt_core.utils.calling import as_async, name_of
@@ -30,8 +30,9 @@ class Metric:
     """Wraps `score(datum, output)`, a scorer that an integration adapts, or a list of these.
 
     A function with a parameter named `steps` is also given the rollout's steps. A metric object
-    may have a `score_range`, a `check_row(datum)`, and a `bind(reader)` that returns the metric to
-    use with an adapter's rows.
+    may have a `score_range`, a `check_row(datum)`, a `can_grade(datum)` that says whether the row
+    has the reference that it needs, and a `bind(reader)` that returns the metric to use with an
+    adapter's rows.
     """
 
     def __init__(self, score: Any, reader: RowReader) -> None:
@@ -48,7 +49,8 @@ class Metric:
         self.name = name_of(score)
         self.models = models_of(score) or ()
         self.score_range: tuple[float, float] | None = getattr(score, "score_range", None)
-        self.check_row = getattr(score, "check_row", lambda datum: None)
+        self.can_grade: Callable[[Any], bool] = getattr(score, "can_grade", lambda datum: True)
+        self._check_row, self._reader = getattr(score, "check_row", lambda datum: None), reader
         self.function = as_async(score)
         signature = inspect.signature(score)
         self.reads_steps: bool = getattr(score, "reads_steps", "steps" in signature.parameters)
@@ -58,8 +60,18 @@ class Metric:
                 "The datum is the whole row."
             )
 
+    def lacks_reference(self, datum: Any, error: KeyError) -> bool:
+        """Whether the metric raised by looking up a reference answer that the row does not have."""
+        return error.args == (self._reader.field,) and self._reader.expected(datum) is None
+
+    def check_row(self, datum: Any) -> None:
+        if self.can_grade(datum):
+            self._check_row(datum)
+
     async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Any:
         """Score the output, without any reasoning blocks in it."""
+        if not self.can_grade(datum):
+            return NO_REFERENCE
         more = {"steps": steps} if self.reads_steps else {}
         return await self.function(datum, without_reasoning(output), **more)
 
@@ -68,7 +80,8 @@ class WeightedMetric:
     """The weighted mean of several metrics, each of which is also an objective.
 
     A plain list as `score=` is this with equal weights. The metrics should share a scale. One that
-    gives None is left out of that row's mean; one that raises leaves the row unmeasured.
+    gives None, or that needs a reference answer which the row lacks, is left out of that row's
+    mean. One that raises leaves the row unmeasured.
 
     Args:
         metrics: Anything that `score=` takes.
@@ -144,6 +157,10 @@ class CombinedMetric:
         for member in self.members:
             member.check_row(datum)
 
+    def can_grade(self, datum: Any) -> bool:
+        pairs = zip(self.members, self._weights, strict=True)
+        return any(weight and member.can_grade(datum) for member, weight in pairs)
+
     async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Score:
         call = (self, METER.get(), datum, output)
         scores: list[Score] = []
@@ -151,7 +168,12 @@ class CombinedMetric:
             scores = earlier[1]
         _PARTIAL_SCORES.set((call, scores))
         for member in self.members[len(scores) :]:
-            scores.append(as_score(await member(datum, output, steps)))
+            try:
+                scores.append(as_score(await member(datum, output, steps)))
+            except KeyError as error:
+                if not member.lacks_reference(datum, error):
+                    raise
+                scores.append(NO_REFERENCE)
         _PARTIAL_SCORES.set(None)
         return Score(self._mean(scores), self._feedback(scores), self._objectives(scores))
 

@@ -13,6 +13,7 @@ from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.demos import Demo, demo_origin, parse_demos
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.utils.json_values import JsonConverter, as_text
+from textopt_core.utils.media import has_markers
 from textopt_core.utils.options import python_only
 
 DemoSet: TypeAlias = dict[str, list[Demo]]
@@ -69,7 +70,7 @@ def labelled_demo(
         given = seen.input
     to_json = JsonConverter()
     demo = Demo(to_json(given), to_json(answer), search.origin(row))
-    return None if given is None or to_json.cut else demo
+    return None if given is None or to_json.cut else _text_only(search.task.adapter, row, demo)
 
 
 def harvested_demo(adapter: Adapter, component: str, outcome: Outcome) -> Demo | None:
@@ -83,7 +84,14 @@ def harvested_demo(adapter: Adapter, component: str, outcome: Outcome) -> Demo |
         given = to_json(adapter.demo_input(component, row.datum))
     output = outcome.output if step.output is None else step.output
     usable = given is not None and output is not None and not to_json.cut
-    return Demo(given, output, demo_origin(adapter.reader, row)) if usable else None
+    demo = Demo(given, output, demo_origin(adapter.reader, row))
+    return _text_only(adapter, row, demo) if usable else None
+
+
+def _text_only(adapter: Adapter, row: Row, demo: Demo) -> Demo | None:
+    """A demo is text, and would teach an answer without the image or document that it is about."""
+    given = JsonConverter()(adapter.reader.input(row.datum))
+    return None if has_markers([given, demo.input, demo.output]) else demo
 
 
 async def labelled_set(

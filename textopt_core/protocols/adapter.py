@@ -13,6 +13,7 @@ from textopt_core.protocols.rows import RowReader
 from textopt_core.protocols.text_model import ReflectionRequest
 from textopt_core.protocols.usage import Model
 from textopt_core.utils.json_values import Json, JsonConverter
+from textopt_core.utils.messages import without_repeated_history
 from textopt_core.utils.templates import lost_tags, placeholders
 
 
@@ -113,6 +114,10 @@ class Adapter(ABC):
         """Raise if the row cannot be run. Called on every row before any spend."""
         self.reader.input(datum)
 
+    def can_grade(self, datum: Any) -> bool:
+        """Whether the metric can score the row. One that it cannot is left out, and never run."""
+        return True
+
     def demo_input(self, component: str, datum: Any) -> Any:
         """What the component's step is given for this row, or None if only a rollout can tell."""
         return self.reader.input(datum)
@@ -136,7 +141,8 @@ class Adapter(ABC):
         record["Reference answer"] = plain(self.reader.expected(datum))
         record["Score"] = outcome.score
         record["Feedback"] = outcome.feedback
-        return {name: value for name, value in record.items() if value is not None}
+        given = {name: value for name, value in record.items() if value is not None}
+        return dict(without_repeated_history(given))
 
     def review(self, outcomes: Sequence[Outcome]) -> Iterable[RunWarning]:
         """Inspect a batch of a search's rollouts, and return any warnings for the result.

@@ -88,6 +88,9 @@ class Score:
     objectives: Mapping[str, float] | None = None
 
 
+NO_REFERENCE = Score(None, "The row has no reference answer, and the metric needs one.")
+
+
 def as_score(returned: Any) -> Score:
     """Check what a metric returned. The value comes back finite, a bool, or None."""
     score = returned if isinstance(returned, Score) else Score(returned)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -30,8 +31,9 @@ class RowReader:
     to_input: Callable[[Any], Any] | None = None
 
     def expected(self, datum: Any) -> Any:
-        """The reference answer, or None."""
-        return (fields_of(datum) or {}).get(self.field)
+        """The reference answer, or None. NaN, a data frame's empty cell, is no answer."""
+        answer = (fields_of(datum) or {}).get(self.field)
+        return None if isinstance(answer, float) and math.isnan(answer) else answer
 
     def accepted(self, datum: Any) -> list[Any]:
         """The reference answer, then any others that the row lists beside it as right."""
@@ -53,7 +55,7 @@ class RowReader:
     def origin(self, datum: Any) -> str:
         """A hash of a row's input, which does not depend on its reference answer."""
         # Stored runs hold these hashes, so the way that long inputs are truncated must not change.
-        return digest(JsonConverter(keep_end=False)(self.input(datum)))
+        return digest(JsonConverter(keep_end=False, markers=False)(self.input(datum)))
 
     def require_field(self, data: Iterable[Any], what: str) -> None:
         """Refuse a field that the user named and no row has."""
@@ -61,14 +63,18 @@ class RowReader:
             setting = option("expected", repr(self.field))
             raise SetupError(f"{setting} is set, but no {what} has such a field.")
 
-    def require_expected(self, datum: Any) -> None:
-        """Refuse a row that has no reference answer."""
-        if self.expected(datum) is None:
-            names = ", ".join(map(repr, fields_of(datum) or ())) or "none"
-            raise SetupError(
-                f"it has no reference answer in {self.field!r} (its fields: {names}). "
-                f"Name the field that holds it with {option('expected', '...')}."
-            )
+    def describe_missing(self, datum: Any) -> str:
+        """Say that a row has no reference answer, and how to name its field."""
+        names = ", ".join(map(repr, fields_of(datum) or ())) or "none"
+        return (
+            f"it has no reference answer in {self.field!r} (its fields: {names}). "
+            f"Name the field that holds it with {option('expected', '...')}."
+        )
+
+
+def is_blank(answer: Any) -> bool:
+    """Whether a reference answer is missing, or is a text of nothing but spaces."""
+    return not answer.strip() if isinstance(answer, str) else answer is None
 
 
 def fields_of(datum: Any) -> Mapping[str, Any] | None:

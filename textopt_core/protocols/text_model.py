@@ -11,7 +11,11 @@ from textopt_core.errors import SetupError
 from textopt_core.utils.plugins import converter
 
 TextModel: TypeAlias = Callable[[str], Any]
-"""Takes a prompt and returns text, content blocks or a `Reply`. Sync or async."""
+"""Takes a prompt and returns text, content blocks or a `Reply`. Sync or async.
+
+If its attribute `takes_content_blocks` is True, a prompt that has images or PDFs comes as a list of
+content blocks in OpenAI's form.
+"""
 
 # The providers' names for the field that says why a reply ended, and its values for a reply that
 # was cut off, refused, filtered or broken off. Local servers make up their own for a normal end.

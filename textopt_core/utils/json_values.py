@@ -13,6 +13,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from textopt_core.utils.media import Media, MediaFinder
+
 Json: TypeAlias = Any
 
 MAX_CHARACTERS = 20_000
@@ -24,7 +26,19 @@ _STABLE_AS_TEXT = {"date", "time", "timedelta", "UUID"}
 
 def to_json(value: Any) -> Json:
     """A value as JSON data, with no limit on its length."""
+    return JsonConverter(sys.maxsize, markers=False)(value)
+
+
+def with_markers(value: Any) -> Json:
+    """`to_json`, with a marker in place of each image, document or other file."""
     return JsonConverter(sys.maxsize)(value)
+
+
+def media_in(value: Any) -> dict[str, Media]:
+    """A value's images and PDFs, by the text that stands for each in `with_markers(value)`."""
+    converter = JsonConverter(sys.maxsize)
+    converter(value)
+    return converter.media
 
 
 def _simpler(value: Any) -> Any:
@@ -66,9 +80,14 @@ class JsonConverter:
     """Converts any value to JSON data of about `limit` characters at most.
 
     A long text or list loses its middle or, without `keep_end`, its end. `cut` is then set to True.
+    With `markers`, a file is never cut but replaced by a marker, and `media` keeps it.
     """
 
-    def __init__(self, limit: int = MAX_CHARACTERS, *, keep_end: bool = True) -> None:
+    def __init__(
+        self, limit: int = MAX_CHARACTERS, *, keep_end: bool = True, markers: bool = True
+    ) -> None:
+        self._finder = MediaFinder() if markers else None
+        self.media = self._finder.found if self._finder else {}
         self._limit = self._remaining = limit
         self._keep_end = keep_end
         self.cut = False
@@ -80,6 +99,7 @@ class JsonConverter:
     def _convert(self, value: Any, depth: int) -> Json:
         self._remaining -= 2
         if type(value) is str:
+            value = self._finder.in_text(value) if self._finder else value
             # One long text leaves room for the fields after it.
             available = self._remaining if depth == 0 else self._remaining * 3 // 4
             if len(value) > (limit := max(available, 100)):
@@ -100,7 +120,11 @@ class JsonConverter:
         return CUT
 
     def _convert_compound(self, value: Any, depth: int) -> Json:
+        if isinstance(value, bytes) and self._finder and (marker := self._finder.in_bytes(value)):
+            return self._convert(marker, depth)
         if isinstance(value, dict):
+            if self._finder and (marker := self._finder.in_block(value)):
+                return self._convert(marker, depth)
             fields = {}
             for key, item in value.items():
                 if self._remaining <= 0:

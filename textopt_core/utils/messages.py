@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 from textopt_core.errors import SetupError
-from textopt_core.utils.json_values import as_text
+from textopt_core.utils.json_values import Json, as_text
 
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
 _ROLES |= {"human": "user", "ai": "assistant", "gpt": "assistant"}
@@ -50,3 +52,38 @@ def text_of(message: Mapping[str, Any]) -> str | None:
     if isinstance(content, list):
         return "".join(p.get("text", "") if isinstance(p, Mapping) else str(p) for p in content)
     return content if content is None else as_text(content)
+
+
+def without_repeated_history(value: Json) -> Json:
+    """The value with a short note in place of messages that an earlier list in it has.
+
+    Each call of an agent is sent all earlier messages, so a trajectory grows quadratically.
+    """
+    seen: Counter[str] = Counter()
+
+    def visit(part: Json, name: str = "") -> Json:
+        if isinstance(part, dict):
+            return {key: visit(each, key) for key, each in part.items()}
+        if not isinstance(part, list):
+            return part
+        if name != "messages" and not any(map(_is_message, part)):
+            return [visit(each) for each in part]
+        counts: Counter[str] = Counter()
+        is_old = []
+        for key in map(repr, part):  # a message that the agent itself repeats is new
+            counts[key] += 1
+            is_old.append(counts[key] <= seen[key])
+        seen.update(counts - seen)
+        kept = []
+        for old, group in groupby(zip(is_old, part, strict=True), key=lambda pair: pair[0]):
+            run = [message for _, message in group]
+            kept += [f"[{len(run)} earlier messages, as above]"] if old and run[1:] else run
+        return kept
+
+    return visit(value)
+
+
+def _is_message(value: Json) -> bool:
+    """Whether a value is a message, also in the short form `{"human": "..."}`."""
+    is_short_form = isinstance(value, dict) and len(value) == 1 and value.keys() & {"human", "ai"}
+    return bool(is_short_form or conversation([value]))

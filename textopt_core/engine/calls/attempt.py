@@ -14,6 +14,7 @@ from textopt_core.engine.providers.traffic import RaiseOutages, raise_outage
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.records import Score, Split, Step, as_score
 from textopt_core.utils.json_values import Json, JsonConverter
+from textopt_core.utils.messages import without_repeated_history
 from textopt_core.utils.reasoning import without_reasoning
 
 
@@ -68,14 +69,15 @@ class Attempt(ABC):
         self, adapter: Adapter, texts: Mapping[str, str], datum: Any, timeout: float | None
     ) -> Json:
         """The rollout's result as plain data. It raises if it takes over `timeout` seconds."""
+        is_evidence = self.split == "training"
         with untraced(), RaiseOutages():
             if timeout is None:
-                return _body(await adapter.rollout(texts, datum, self), texts)
+                return _body(await adapter.rollout(texts, datum, self), texts, is_evidence)
             try:
                 async with asyncio.timeout(timeout) as self._limit:
                     rollout = await adapter.rollout(texts, datum, self)
                 if not self._is_late():
-                    return _body(rollout, texts)
+                    return _body(rollout, texts, is_evidence)
             except TimeoutError:
                 if not self._is_late():
                     raise
@@ -104,7 +106,7 @@ class Attempt(ABC):
         self._limit.reschedule(now() + left)
 
 
-def _body(rollout: Rollout, texts: Mapping[str, str]) -> Json:
+def _body(rollout: Rollout, texts: Mapping[str, str], keep_media: bool) -> Json:
     to_json, score = JsonConverter(), as_score(rollout.score)
     steps = [Step(name) for name in texts] if rollout.steps is None else rollout.steps
     body = {
@@ -119,10 +121,13 @@ def _body(rollout: Rollout, texts: Mapping[str, str]) -> Json:
         body["objectives"] = score.objectives
     if to_json.cut:
         body["cut"] = True
+    if keep_media and to_json.media:
+        body["media"] = to_json.media
     return body
 
 
 def _step(step: Step, to_json: JsonConverter) -> Json:
     if step.input is None and step.output is None and not step.calls:
         return [step.component]
-    return [step.component, to_json(step.input), to_json(step.output), *to_json(step.calls)]
+    calls = without_repeated_history(list(step.calls))
+    return [step.component, to_json(step.input), to_json(step.output), *to_json(calls)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,27 +14,32 @@ from textopt_core.engine.providers.tracing import untraced
 from textopt_core.engine.providers.traffic import RaiseOutages
 from textopt_core.engine.task.plan import describe
 from textopt_core.protocols.events import ReflectionFinished
+from textopt_core.protocols.multimodal import MultimodalCaller
 from textopt_core.protocols.text_model import as_reply
 from textopt_core.protocols.usage import models_of
-from textopt_core.utils.calling import as_async
 from textopt_core.utils.json_values import Json, digest
+from textopt_core.utils.media import Media
 
 
 class ReflectionCalls:
     """Each repeat of a prompt is a new sample, journaled under the prompt and the repeat number."""
 
-    def __init__(self, reflect: Any, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, reflect: Any, dispatcher: Dispatcher, attach: Callable[[str], Mapping[str, Media]]
+    ) -> None:
+        self._attach = attach
         self._dispatcher, self._context = dispatcher, dispatcher.context
         # A resume with another model, or a higher token limit, must not replay the old replies.
         self._model = describe(models_of(reflect))
         self._samples: Counter[str] = Counter()
 
-    def new(self, model: Callable[[Any], Any], argument: Any, prompt: str, iteration: int) -> Call:
+    def new(self, model: MultimodalCaller, argument: Any, prompt: str, iteration: int) -> Call:
         """A call of `model(argument)`, which is stored and reported under `prompt`."""
         name = digest([self._model, prompt])
         self._samples[name] += 1
         key = f"{name} {self._samples[name]}"
-        return _ReflectionCall(self._context, key, model, argument, prompt, iteration)
+        media = self._attach(prompt) if model.takes_media and argument is prompt else {}
+        return _ReflectionCall(self._context, key, model, argument, media, prompt, iteration)
 
     async def run(self, calls: Sequence[Call]) -> list[Json]:
         budget = self._context.budget
@@ -48,15 +53,16 @@ class ReflectionCalls:
 class _ReflectionCall(Call):
     context: RunContext
     key: str
-    model: Callable[[Any], Any]
+    model: MultimodalCaller
     argument: Any
+    media: Mapping[str, Media]
     inputs: str
     iteration: int
     kind = "reflection"
 
     async def perform(self) -> Json:
         with untraced(), RaiseOutages():
-            reply = as_reply(await as_async(self.model)(self.argument))
+            reply = as_reply(await self.model(self.argument, self.media))
         endings = [call.unfinished for call in self.meter if call.observed]
         is_cut = reply.truncated or any(endings[-1:])
         return {"text": reply.encode(errors="replace").decode(), "truncated": is_cut}

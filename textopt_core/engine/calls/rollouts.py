@@ -16,7 +16,8 @@ from textopt_core.protocols.demos import Demo, format_demos, parse_demos
 from textopt_core.protocols.events import RolloutFinished
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.utils.copying import copied
-from textopt_core.utils.json_values import Json, digest
+from textopt_core.utils.json_values import Json, digest, media_in
+from textopt_core.utils.media import Media
 
 
 class Trial(NamedTuple):
@@ -62,6 +63,13 @@ class Rollouts:
             self.context.texts.digest(trial.candidate.texts), trial.row, trial.repeat
         )
 
+    def store_media(self, media: Mapping[str, Sequence[str]], row: Row) -> None:
+        """Keep a rollout's files for a reflection model that takes them, unless the row has them."""
+        if getattr(getattr(self.task, "reflect", None), "takes_content_blocks", False):
+            for name in media.keys() - media_in(self.task.adapter.reader.input(row.datum)).keys():
+                if self.context.redactor.clean(name) == name:  # a URL may hold a credential
+                    self.context.journal.put_media(name, Media(*media[name]))
+
     def remember_origins(self, demos: Iterable[Demo]) -> None:
         self._origins.update({format_demos([d]): d.origin for d in demos if d.origin})
 
@@ -103,8 +111,12 @@ class _RolloutCall(Attempt, Call):
         task, (candidate, row, _) = self._rollouts.task, self._trial
         texts = self._rollouts.texts_for(candidate, row)
         if remote := self._rollouts.remote:
-            return await remote.roll_out(self, self.kind, texts, copied(row.datum))
-        return await self.roll_out(task.adapter, texts, copied(row.datum), task.rollout_timeout)
+            body = await remote.roll_out(self, self.kind, texts, copied(row.datum))
+        else:
+            body = await self.roll_out(task.adapter, texts, copied(row.datum), task.rollout_timeout)
+        if media := body.pop("media", None):
+            self._rollouts.store_media(media, row)
+        return body
 
     def report(self, body: Json) -> None:
         context, (candidate, row, repeat) = self._rollouts.context, self._trial

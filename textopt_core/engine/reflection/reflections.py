@@ -10,6 +10,7 @@ from textopt_core.engine.calls.call import Call
 from textopt_core.engine.calls.dispatcher import Dispatcher
 from textopt_core.engine.calls.reflection_calls import ReflectionCalls
 from textopt_core.engine.money.sizing import affordable_evidence
+from textopt_core.engine.reflection.attachments import Attachments
 from textopt_core.engine.reflection.edits import Rewrite, appended
 from textopt_core.engine.reflection.evidence import (
     ANSWER,
@@ -30,12 +31,19 @@ from textopt_core.engine.reflection.replies import UnusableReply, new_text, spac
 from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import Plan
 from textopt_core.protocols.demos import Demo
+from textopt_core.protocols.multimodal import MultimodalCaller
 from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import PromptBuilder, ReflectionRequest, Reply
 from textopt_core.utils.json_values import Json
+from textopt_core.utils.media import has_markers
 
 _MIN_EVIDENCE = 2_000
 _MAX_OTHER_TEXTS = 6_000
+_ABOUT_MARKERS = (
+    "In the data below, a marker in square brackets stands for an image or another file. Some may "
+    "be attached after this text. The application's model gets the files and never the markers, "
+    "so write no marker into the instruction: say in words what to look for."
+)
 
 
 @dataclass(frozen=True)
@@ -103,13 +111,15 @@ class Reflections:
 
     def __init__(self, plan: Plan[SearchTask], dispatcher: Dispatcher) -> None:
         self._task, self._components, self._dispatcher = plan.task, plan.components, dispatcher
-        self._calls = ReflectionCalls(plan.task.reflect, dispatcher)
         self._max_evidence = affordable_evidence(plan.task)
+        attachments = Attachments(plan, dispatcher.context.journal, self._max_evidence)
+        self._calls = ReflectionCalls(plan.task.reflect, dispatcher, attachments.of)
+        self._reflect = MultimodalCaller(plan.task.reflect)
         self.mask = mask_for(plan)
 
     async def ask(self, prompts: Sequence[str], iteration: int) -> list[Reply | None]:
         """The model's replies; None for a call that was lost."""
-        calls = [self._calls.new(self._task.reflect, each, each, iteration) for each in prompts]
+        calls = [self._calls.new(self._reflect, each, each, iteration) for each in prompts]
         bodies = await self._calls.run(calls)
         self._dispatcher.require_success("reflection")
         return list(map(_reply, bodies))
@@ -172,6 +182,10 @@ class Reflections:
         for_runs = room // 2 if labelled else room
         evidence = render_records(fitting(records, for_runs), for_runs)
         room -= len(evidence)
+        examples = render_examples(fitting(labelled, room), room)
+        system = self._describe_system(revision, min(_MAX_OTHER_TEXTS, limit // 4))
+        if has_markers(evidence + examples):
+            system = f"{system}\n{_ABOUT_MARKERS}".lstrip()
         seed, cap = task.seed_candidate[name], task.length_cap(name)
         return ReflectionRequest(
             name,
@@ -182,8 +196,8 @@ class Reflections:
             self._components[name].variables,
             cap,
             task.guidance,
-            render_examples(fitting(labelled, room), room),
-            self._describe_system(revision, min(_MAX_OTHER_TEXTS, limit // 4)),
+            examples,
+            system,
             # A cap below the seed's length is the user's own request to cut it.
             "" if cap is not None and len(seed) > cap else seed,
         )
@@ -210,7 +224,8 @@ class Reflections:
         proposer = self._task.adapter.propose
         prompt = ((request.records and self._task.prompt_builder) or revision.builder)(request)
         argument = request if proposer else prompt
-        call = self._calls.new(proposer or self._task.reflect, argument, prompt, iteration)
+        model = MultimodalCaller(proposer) if proposer else self._reflect
+        call = self._calls.new(model, argument, prompt, iteration)
         call.may_be_too_long = not proposer and _evidence_size(request) > _MIN_EVIDENCE
         return call
 

@@ -13,6 +13,7 @@ from textopt_core.engine.storage.folder import JOURNAL, AttemptCounter
 from textopt_core.engine.storage.redaction import MARKER
 from textopt_core.engine.storage.schema import (
     CHARGE_COLUMNS,
+    MEDIA_TABLE,
     SCHEMA,
     DamagedJournal,
     as_setup_error,
@@ -24,6 +25,7 @@ from textopt_core.engine.storage.schema import (
 from textopt_core.errors import RunError
 from textopt_core.protocols.records import Outcome, Row, Step
 from textopt_core.utils.json_values import Json
+from textopt_core.utils.media import Media
 
 _RECORDS_PER_STATEMENT = 128
 _MAX_IN_FLIGHT = 100_000
@@ -74,6 +76,7 @@ class Journal:
                 self.facts = read_table(self._db, "facts")
                 self.totals, self._ids = read_calls(self._db)
                 self._charge_calls_lost_to_a_kill()
+                self._db.execute(MEDIA_TABLE)
         except BaseException:
             self.close()
             raise
@@ -146,6 +149,16 @@ class Journal:
 
     def put_rows(self, forms: Mapping[str, str]) -> None:
         self._replace("rows", list(forms.items()))
+
+    def put_media(self, name: str, media: Media) -> None:
+        self._execute("INSERT OR IGNORE INTO media VALUES (?, ?, ?)", (name, *media))
+
+    def has_media(self, name: str) -> bool:
+        return bool(self._execute("SELECT 1 FROM media WHERE name = ?", (name,)).fetchone())
+
+    def media(self, name: str) -> Media:
+        query = "SELECT kind, url FROM media WHERE name = ?"
+        return Media(*self._execute(query, (name,)).fetchone())
 
     def put_positions(self, positions: Mapping[str, RolloutPosition]) -> None:
         """Store the position of each of these rollouts, by its key."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from textopt_core.protocols.usage import SECRET_SETTING, Model
-from textopt_core.utils.json_values import Json, digest
+from textopt_core.utils.json_values import Json, digest, with_markers
 
 _HIDDEN = "[redacted]"
 MARKER = "[redacted:"
@@ -58,7 +58,7 @@ class Redactor:
 
     def error(self, error: BaseException) -> str:
         """An exception as short text. Providers echo keys, so anything like a key is hidden."""
-        text = f"{type(error).__name__}: {error}".removesuffix(": ")
+        text = with_markers(f"{type(error).__name__}: {error}".removesuffix(": "))
         for secret in self._all:
             text = text.replace(secret, _HIDDEN)
         text = _LOOKS_SECRET.sub(_HIDDEN, text[: 2 * _MAX_ERROR])[:_MAX_ERROR]

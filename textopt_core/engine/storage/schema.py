@@ -33,6 +33,8 @@ CREATE TABLE moments (
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# The images and PDFs that training rollouts loaded or made. Earlier releases ignore this table.
+MEDIA_TABLE = "CREATE TABLE IF NOT EXISTS media (name TEXT PRIMARY KEY, kind TEXT, url TEXT)"
 CHARGE_COLUMNS = ", ".join(Charge._fields)
 
 

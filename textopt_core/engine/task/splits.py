@@ -65,9 +65,13 @@ def make_splits(
 
     The validation set is kept small enough for a search of `max_calls` rollouts.
     """
-    splits = Splits(given.training, given.validation, given.test)
-    splits.validation = _drop_overlap(splits, "validation", given.test)
-    splits.training = _drop_overlap(splits, "training", given.validation + given.test)
+    warnings: list[RunWarning] = []
+    training, validation, test = (
+        gradable(task, rows, f"{split} row(s)", warnings) for split, rows in given.by_name().items()
+    )
+    splits = Splits(training, validation, test, warnings)
+    splits.validation = _drop_overlap(splits, "validation", test)
+    splits.training = _drop_overlap(splits, "training", validation + test)
     _report_near_duplicates(task, splits)
     if hold_out:
         _hold_out(task, splits, max_calls)
@@ -91,6 +95,8 @@ def restore_splits(task: Task, given: Splits, stored: Json) -> Splits:
         [RunWarning(**warning) for warning in stored["warnings"]],
         stored.get("test_groups", {}),
     )
+    if given.test:
+        splits.test = gradable(task, given.test, "test row(s)", splits.warnings)
     splits.test = _drop_overlap(splits, "test", training + validation)
     if given.test and [row.id for row in splits.test] != stored["test"]:
         splits.warnings = [each for each in splits.warnings if each.code != "near_duplicates"]
@@ -118,9 +124,25 @@ def checked_rows(task: Task, data: Any, split: Split, name: str) -> list[Row]:
             raise SetupError(f"{row} cannot be used: {cause}") from error
     if not rows:
         raise SetupError(f"{option(name)} is empty.")
+    if not any(task.adapter.can_grade(row.datum) for row in rows):
+        cause = task.adapter.reader.describe_missing(rows[0].datum)
+        raise SetupError(f"{option(f'{name}[]', 0)} cannot be used, nor can any other row: {cause}")
     if name_row and len({str(name_row(row.datum)) for row in rows}) < len(rows):
         raise SetupError(f"{option('instance_id')} gives two rows of {option(name)} the same id.")
     return rows
+
+
+def gradable(task: Task, rows: list[Row], what: str, warnings: list[RunWarning]) -> list[Row]:
+    """The rows that the metric can score. A warning counts the others, which are never run."""
+    kept = [row for row in rows if task.adapter.can_grade(row.datum)]
+    warning = RunWarning(
+        "rows_without_reference",
+        f"{len(rows) - len(kept)} of {len(rows)} {what} were left out: they have no reference "
+        "answer, and the metric needs one.",
+    )
+    if len(kept) < len(rows) and warning not in warnings:
+        warnings.append(warning)
+    return kept
 
 
 def groups_of(task: Task, rows: list[Row]) -> dict[str, int]:

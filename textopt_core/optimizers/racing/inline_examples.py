@@ -13,7 +13,7 @@ from textopt_core.engine.search.search import Search
 from textopt_core.optimizers import demos
 from textopt_core.optimizers.racing.demo_sets import MOST_DEMOS
 from textopt_core.protocols.records import Row
-from textopt_core.utils.json_values import as_text
+from textopt_core.utils.json_values import as_text, media_in
 
 MARKER = "<<EXAMPLES>>"
 _FEWEST = 8
@@ -41,7 +41,7 @@ def inline_examples(search: Search, component: str, rows: Sequence[Row]) -> Inli
     texts, room = {}, search.room_for_demos(component)
     variables = search.components[component].variables
     for row in [] if search.demo_components else rows[: min(MOST_DEMOS, len(rows) // 2)]:
-        if demo := demos.labelled_demo(search, component, row):
+        if (demo := demos.labelled_demo(search, component, row)) and not media_in(demo.input):
             is_one_field = isinstance(demo.input, dict) and len(demo.input) == 1
             [given] = demo.input.values() if is_one_field else [demo.input]
             text = search.without_personal_data(f"{as_text(given)}\n=> {as_text(demo.output)}")
