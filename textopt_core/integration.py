@@ -10,7 +10,7 @@ from textopt_core.engine.task.system_identity import code_form
 from textopt_core.metrics.comparisons import output_text
 from textopt_core.metrics.metric import Metric, instance_of
 from textopt_core.protocols.executor import Host
-from textopt_core.protocols.records import as_score
+from textopt_core.protocols.records import NO_REFERENCE, as_score
 from textopt_core.protocols.result import gain_json
 from textopt_core.protocols.rows import ACCEPTED, RowReader, Source, fields_of, is_blank
 from textopt_core.protocols.text_model import as_reply, is_unfinished
@@ -26,6 +26,7 @@ from textopt_core.utils.json_values import (
     to_json,
     with_markers,
 )
+from textopt_core.utils.media import has_markers
 from textopt_core.utils.messages import conversation, refuse_answered, text_of
 from textopt_core.utils.options import OPTION_SPELLING, check_names, check_values, option
 from textopt_core.utils.plugins import converter
@@ -43,8 +44,10 @@ __all__ = [  # noqa: RUF022
     "as_text",
     "code_form",
     "digest",
-    "media_in",
     "to_json",
+    # Images and documents
+    "has_markers",
+    "media_in",
     "with_markers",
     # Rows and chats
     "RowReader",
@@ -56,6 +59,7 @@ __all__ = [  # noqa: RUF022
     "refuse_answered",
     "text_of",
     # The user's functions and metrics
+    "NO_REFERENCE",
     "Metric",
     "as_async",
     "as_score",

@@ -17,17 +17,21 @@ from annotated_types import Gt
 from textopt_braintrust import private
 from textopt_braintrust.datasets import bare_input
 from textopt_braintrust.judges import LOOP, autoevals_classes, with_metered_judges
-from textopt_common.scorers import NamedScore, score_of, scorer_value
+from textopt_common.scorers import NamedScore, depends_on, score_of, scorer_value
 from textopt_core import Model, Score, SetupError, WeightedMetric
 from textopt_core.integration import (
+    NO_REFERENCE,
     Json,
     RowReader,
     as_async,
     as_text,
     check_values,
     fields_of,
+    has_markers,
     instance_of,
+    is_blank,
     models_of,
+    with_markers,
 )
 
 _LIBRARIES = ("autoevals.", "braintrust.")
@@ -83,15 +87,22 @@ class ScorerMetric:
         self._parameters = inspect.signature(method).parameters
         self._fixed = _fixed_arguments(scorer)
         self._needs = _needs(scorer, self._parameters) - _ALWAYS_GIVEN - self._fixed
+        if "expected" not in self._fixed and depends_on(method, "expected"):
+            self._needs.add("expected")
 
     def bind(self, reader: RowReader) -> ScorerMetric:
         bound = copy.copy(self)
         bound._reader = reader
         return bound
 
+    def can_grade(self, datum: Any) -> bool:
+        """An empty text is a reference answer only for a scorer that compares texts literally."""
+        expected = self._reader.expected(datum)
+        is_literal = expected is not None and bool(self._kinds & {"ExactMatch", "Levenshtein"})
+        return "expected" not in self._needs or is_literal or not is_blank(expected)
+
     def check_row(self, datum: Any) -> None:
         if "expected" in self._needs:
-            self._reader.require_expected(datum)
             expected = scorer_value(self._reader.expected(datum))
             if "NumericDiff" in self._kinds and _number(expected) is None:
                 raise SetupError(f"{self.__name__} needs a number, not the reference {expected!r}.")
@@ -101,8 +112,13 @@ class ScorerMetric:
             )
 
     async def __call__(self, datum: Any, output: Any) -> Score:
+        if not self.can_grade(datum):
+            return NO_REFERENCE
         answer, expected = scorer_value(output), scorer_value(self._reader.expected(datum))
         arguments = self._arguments(datum, answer, expected)
+        if self._judges:  # autoevals puts its arguments into a prompt of text
+            marked = {name: with_markers(value) for name, value in arguments.items()}
+            arguments |= {name: value for name, value in marked.items() if has_markers(value)}
         if "ValidJSON" in self._kinds:  # it takes the reference for its schema, and ignores its own
             arguments["expected"], expected = self._scorer.schema, None
         # Models and CSV files give numbers and lists as text.

@@ -28,6 +28,7 @@ METRICS = {
     "contains": "Contains",
     "number": "NumberMatch",
     "json": "JsonFields",
+    "tools": "ToolCallMatch",
 }
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)

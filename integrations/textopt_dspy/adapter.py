@@ -124,6 +124,9 @@ class DSPyAdapter(Adapter):
             ) from None
         self._metric.common.check_row(datum)
 
+    def can_grade(self, datum: Any) -> bool:
+        return self._metric.common.can_grade(datum)
+
     def demo_input(self, component: str, datum: Any) -> Any:
         if not self._is_one_call:
             return None

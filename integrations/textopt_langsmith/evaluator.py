@@ -12,9 +12,17 @@ from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
 from langsmith.schemas import Example, Run
 
 from textopt_common.datasets import DatasetRow, as_fields
-from textopt_common.scorers import NamedScore, score_of, scorer_value
+from textopt_common.scorers import NamedScore, depends_on, score_of, scorer_value
 from textopt_core import Score, SetupError, WeightedMetric
-from textopt_core.integration import RowReader, as_async, as_text, models_of, name_of
+from textopt_core.integration import (
+    NO_REFERENCE,
+    RowReader,
+    as_async,
+    as_text,
+    is_blank,
+    models_of,
+    name_of,
+)
 from textopt_langsmith.datasets import SERVICE
 
 
@@ -44,6 +52,7 @@ class EvaluatorMetric:
         if isinstance(evaluator, type):
             evaluator = evaluator()
         self.__name__ = getattr(evaluator, "__name__", None) or name_of(evaluator)
+        own = evaluator
         if not isinstance(evaluator, RunEvaluator):
             try:
                 evaluator = run_evaluator(evaluator)
@@ -55,11 +64,21 @@ class EvaluatorMetric:
         has_own = type(evaluator).aevaluate_run is not RunEvaluator.aevaluate_run
         is_async = getattr(evaluator, "is_async", has_own)
         self._evaluate = as_async(evaluator.aevaluate_run if is_async else evaluator.evaluate_run)
+        if own is evaluator:  # it may be a function under the decorator `run_evaluator`
+            method = evaluator.aevaluate_run if has_own else evaluator.evaluate_run
+            own = getattr(evaluator, "afunc" if is_async else "func", method)
+        self._needs_reference = _reads_reference(own)
 
     def bind(self, reader: RowReader) -> EvaluatorMetric:
         return EvaluatorMetric(self._given, self._output_key, reader)
 
+    def can_grade(self, datum: Any) -> bool:
+        expected = self._reader.expected(datum)
+        return not self._needs_reference or not (is_blank(expected) or expected == {})
+
     async def __call__(self, datum: Any, output: Any) -> Score:
+        if not self.can_grade(datum):
+            return NO_REFERENCE
         answer, expected = scorer_value(output), scorer_value(self._reader.expected(datum))
         inputs = as_fields(scorer_value(self._reader.input(datum)), "input")
         reference = None if expected is None else as_fields(expected, self._reader.field)
@@ -93,6 +112,10 @@ class EvaluatorMetric:
                 'Have it return a number or a bool as "score".',
             )
         return score
+
+
+def _reads_reference(function: Any) -> bool:
+    return depends_on(function, "reference_outputs") or depends_on(function, "example", "outputs")
 
 
 def _named_score(result: EvaluationResult) -> NamedScore:

@@ -34,6 +34,8 @@ class LiteLLMModel:
         settings: Passed on to `litellm.acompletion`: `temperature`, `api_base` and so on.
     """
 
+    takes_content_blocks = True
+
     def __init__(self, model: str, **settings: Any) -> None:
         if settings.get("stream"):
             raise SetupError("Leave out stream=: textopt reads whole replies.")
@@ -51,7 +53,7 @@ class LiteLLMModel:
         self._is_priced = any("input_cost_per_token" in entry for entry in listed)
         self.models = (described(model, provider, settings, reports_cost=self._is_priced),)
 
-    async def __call__(self, prompt: str) -> Reply:
+    async def __call__(self, prompt: str | list[dict[str, Any]]) -> Reply:
         choice = await self._request([{"role": "user", "content": prompt}])
         cut_off = is_unfinished({"finish_reason": choice.finish_reason})
         return Reply(choice.message.content or "", truncated=cut_off)

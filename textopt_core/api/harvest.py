@@ -21,7 +21,8 @@ from textopt_core.protocols.records import Outcome, Row
 from textopt_core.protocols.result import RunWarning
 from textopt_core.run.result import Result
 from textopt_core.utils.formatting import fact, number
-from textopt_core.utils.json_values import Json, to_json
+from textopt_core.utils.json_values import Json, to_json, with_markers
+from textopt_core.utils.media import has_markers
 from textopt_core.utils.options import NonNegativeInt, check_values, option
 
 

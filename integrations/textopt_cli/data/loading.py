@@ -37,6 +37,7 @@ def load_rows(
     sheet: str | None = None,
     encoding: str = "utf-8",
     keep_blank: bool = False,
+    keep_unlabelled: bool = False,
     whole_chats: bool = False,
     last_turn: Literal["answer", "history"] | None = None,
 ) -> list[dict[str, Any]]:
@@ -52,6 +53,7 @@ def load_rows(
         sheet: The sheet of a workbook, if several have these columns.
         encoding: That of a text file.
         keep_blank: Whether a blank cell of a CSV file or a workbook is the answer "".
+        keep_unlabelled: Whether rows with no answer are kept, without that column.
         whole_chats: Whether a chat keeps the last assistant turn, which is its reference answer.
         last_turn: What a chat's last assistant turn is. The answer is removed from the chat, and
             history stays. By default it is the answer, but a file whose rows also have another
@@ -63,7 +65,15 @@ def load_rows(
     check_values(Literal["answer", "history"] | None, last_turn=last_turn)
     is_history = last_turn == "history"
     rows, removed = read_rows(
-        path, columns, expected, sheet, encoding, keep_blank, whole_chats, is_history
+        path,
+        columns,
+        expected,
+        sheet,
+        encoding,
+        keep_blank,
+        whole_chats,
+        is_history,
+        keep_unlabelled,
     )
     unclear = [turn for turn in removed if turn.reference == "different" and turn.has_other_inputs]
     if unclear and last_turn is None:
@@ -84,6 +94,7 @@ def read_rows(
     keep_blank: bool,
     whole_chats: bool,
     is_history: bool,
+    keep_unlabelled: bool,
 ) -> tuple[list[dict[str, Any]], list[RemovedTurn]]:
     """The rows as `load_rows` describes them, and the assistant turns that were removed."""
     if isinstance(columns, str):
@@ -99,7 +110,8 @@ def read_rows(
         found = _with_nested(found, wanted, expected)
         if not expected and any(RowReader.field in row for _, row in found):
             expected = RowReader.field
-        found = _usable(found, columns, expected, file, keep_blank or file.suffix.lower() in _TYPED)
+        keep_blank |= file.suffix.lower() in _TYPED
+        found = _usable(found, columns, expected, file, keep_blank, keep_unlabelled)
     except OSError as error:
         raise SetupError(f"{file}: {error.strerror or error}.") from None
     except SetupError as error:
@@ -177,7 +189,12 @@ def _with_nested(found: list[Record], wanted: Sequence[str], expected: str | Non
 
 
 def _usable(
-    found: list[Record], columns: Sequence[str], expected: str | None, file: Path, keep_blank: bool
+    found: list[Record],
+    columns: Sequence[str],
+    expected: str | None,
+    file: Path,
+    keep_blank: bool,
+    keep_unlabelled: bool,
 ) -> list[Record]:
     """Report the empty cells that matter, and leave out the rows that cannot be scored."""
 
@@ -209,6 +226,11 @@ def _usable(
             (f"have no {expected!r}", lacks_answer, hint),
             (f"have nothing but {expected!r}", lambda row: not _has_more(row, expected), ""),
         ]
+        if keep_unlabelled:
+            del problems[0]
+            found = [
+                (at, without(row, expected) if lacks_answer(row) else row) for at, row in found
+            ]
         for problem, has_it, advice in problems:
             if places := [at for at, row in found if has_it(row)]:
                 report(places, problem, "left out", advice)

@@ -21,6 +21,9 @@ class AnyAnswer:
     def bind(self, reader: RowReader) -> AnyAnswer:
         return AnyAnswer(self._score, reader)
 
+    def can_grade(self, datum: Mapping[str, Any]) -> bool:
+        return any(map(self._metric.can_grade, self._rows(datum)))
+
     def check_row(self, datum: Mapping[str, Any]) -> None:
         for row in self._rows(datum):
             self._metric.check_row(row)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +12,7 @@ import textopt_core as textopt
 from textopt_cli.data.layouts import RemovedTurn
 from textopt_cli.options import OPTIMIZERS
 from textopt_cli.task.history import is_history
-from textopt_cli.task.metrics import choose_metrics
+from textopt_cli.task.metrics import choose_metrics, grades_unlabelled, named_metrics
 from textopt_cli.task.models import choose_model, prices
 from textopt_cli.task.objects import is_reference
 from textopt_cli.task.prompt_file import prompt_target
@@ -26,18 +27,20 @@ class Job:
 
     def __init__(self, options: SimpleNamespace, target: str) -> None:
         self._options = options
-        self.rows, removed = read(options, options.data)
-        self.metrics = choose_metrics(options, self.rows)
+        named = named_metrics(options)
+        self._read = partial(read, options, keep_unlabelled=grades_unlabelled(named))
+        self.rows, removed = self._read(options.data)
+        self.metrics = choose_metrics(options, named, self.rows)
         self.target = self.load_target(target)
         self.rows = self._for_target(self.rows, removed, options.data)
 
     def read(self, path: Path, *more: str) -> Rows:
         """The rows of another file. `more` are further columns that it needs."""
-        return self._for_target(*read(self._options, path, *more), path, *more)
+        return self._for_target(*self._read(path, *more), path, *more)
 
     def _for_target(self, rows: Rows, removed: list[RemovedTurn], path: Path, *more: str) -> Rows:
         if is_history(removed, self.target.inputs, path):
-            rows, _ = read(self._options, path, *more, is_history=True)
+            rows, _ = self._read(path, *more, is_history=True)
         return list(map(self.target.as_row, rows))
 
     def origins(self) -> list[str]:

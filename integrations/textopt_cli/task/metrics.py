@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -19,7 +20,7 @@ from textopt_cli.task.objects import is_reference, load_object
 from textopt_cli.task.rows import Rows, other_columns, reference_column
 from textopt_common.extras import needs_extra
 from textopt_core import SetupError
-from textopt_core.integration import ACCEPTED, check_names, quoted
+from textopt_core.integration import ACCEPTED, Metric, RowReader, check_names, quoted
 
 
 @dataclass(frozen=True)
@@ -30,33 +31,57 @@ class Metrics:
     description: str
 
 
-def choose_metrics(options: SimpleNamespace, rows: Rows) -> Metrics:
+def named_metrics(options: SimpleNamespace) -> dict[str, Any]:
+    """The metrics that the options name, or else the default one, by name."""
     judge = choose_model(options, "judge_model")
     if judge and not (options.judge or options.scorer):
         raise SetupError('--judge-model needs a criterion: --judge "tone: It is polite."')
-    is_default = not (options.metric or options.scorer or options.judge)
-    reference = reference_column(options)
-    if is_default and holds_answer(ASSERTIONS, reference) and any(map(assertions_of, rows)):
-        return Metrics(Assertions(), "the tests' assertions")
-    if not (options.judge or options.scorer or any(map(is_reference, options.metric))):
-        _require_reference(options, rows, is_default)
-    metrics = {name: _metric(name) for name in (["exact"] if is_default else options.metric)}
+    names = ["exact"] if _is_default(options) else options.metric
+    metrics = {name: _metric(name) for name in names}
     if options.decimal:
         numbers = [name for name in metrics if name.lower() == "number"]
         if not numbers:
             raise SetupError("--decimal is a setting of --metric number.")
         metrics |= dict.fromkeys(numbers, textopt.NumberMatch(decimal=options.decimal))
     metrics |= {name: _scorer(name, judge) for name in options.scorer}
-    if ACCEPTED in set().union(*rows) and holds_answer(ACCEPTED, reference):
-        metrics |= {n: AnyAnswer(each) for n, each in metrics.items() if not is_reference(n)}
     if options.judge:
         if judge is None:
             raise SetupError("--judge needs --judge-model, the model that grades.")
         criteria = [_criterion(text, number) for number, text in enumerate(options.judge, 1)]
         metrics[", ".join(c.name for c in criteria)] = textopt.Judge(judge.text_model(), criteria)
+    return metrics
+
+
+def grades_unlabelled(metrics: Mapping[str, Any]) -> bool:
+    """Whether some metric needs no reference answer. A plain function is assumed to need one."""
+    known = (
+        each
+        for name, each in metrics.items()
+        if not is_reference(name) or hasattr(each, "bind") or hasattr(each, "can_grade")
+    )
+    return any(Metric(each, RowReader()).can_grade({}) for each in known)
+
+
+def choose_metrics(options: SimpleNamespace, metrics: Mapping[str, Any], rows: Rows) -> Metrics:
+    """Fit `named_metrics` to the rows, which may bring assertions or several right answers."""
+    is_default, reference = _is_default(options), reference_column(options)
+    if is_default and holds_answer(ASSERTIONS, reference) and any(map(assertions_of, rows)):
+        return Metrics(Assertions(), "the tests' assertions")
+    if not (options.judge or options.scorer or any(map(is_reference, options.metric))):
+        _require_reference(options, rows, is_default)
     chosen = list(metrics.values())
+    if ACCEPTED in set().union(*rows) and holds_answer(ACCEPTED, reference):
+        chosen = [
+            each if is_reference(name) or isinstance(each, textopt.Judge) else AnyAnswer(each)
+            for name, each in metrics.items()
+        ]
+    judge = choose_model(options, "judge_model")
     description = ", ".join(metrics) + (f", judged by {judge}" if judge else "")
     return Metrics(chosen if len(chosen) > 1 else chosen[0], description)
+
+
+def _is_default(options: SimpleNamespace) -> bool:
+    return not (options.metric or options.scorer or options.judge)
 
 
 def _require_reference(options: SimpleNamespace, rows: Rows, is_default: bool) -> None:

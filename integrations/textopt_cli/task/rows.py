@@ -18,13 +18,18 @@ Rows = list[dict[str, Any]]
 
 
 def read(
-    options: SimpleNamespace, path: Path, *more: str, is_history: bool = False
+    options: SimpleNamespace,
+    path: Path,
+    *more: str,
+    is_history: bool = False,
+    keep_unlabelled: bool = False,
 ) -> tuple[Rows, list[RemovedTurn]]:
     """The rows of one file, and the last assistant turns that were removed from its chats.
 
     Args:
         more: Columns that the file needs besides those that the options name.
         is_history: Whether the chats are history, and so keep those turns.
+        keep_unlabelled: Whether rows with no reference answer are kept.
     """
     columns = [*named_inputs(options).values(), *filter(None, [options.group_by]), *more]
     return read_rows(
@@ -36,6 +41,7 @@ def read(
         keep_blank=options.keep_blank,
         whole_chats=bool(getattr(options, "to_input", None)),
         is_history=is_history,
+        keep_unlabelled=keep_unlabelled,
     )
 
 

@@ -64,7 +64,7 @@ class Rollouts:
         )
 
     def store_media(self, media: Mapping[str, Sequence[str]], row: Row) -> None:
-        """Keep a rollout's files for a reflection model that takes them, unless the row has them."""
+        """Keep the files that a rollout loaded or made, for a reflection model that takes them."""
         if getattr(getattr(self.task, "reflect", None), "takes_content_blocks", False):
             for name in media.keys() - media_in(self.task.adapter.reader.input(row.datum)).keys():
                 if self.context.redactor.clean(name) == name:  # a URL may hold a credential
