@@ -97,6 +97,8 @@ class ScorerMetric:
 
     def can_grade(self, datum: Any) -> bool:
         """An empty text is a reference answer only for a scorer that compares texts literally."""
+        if own := getattr(self._scorer, "can_grade", None):
+            return bool(own(datum))
         expected = self._reader.expected(datum)
         is_literal = expected is not None and bool(self._kinds & {"ExactMatch", "Levenshtein"})
         return "expected" not in self._needs or is_literal or not is_blank(expected)

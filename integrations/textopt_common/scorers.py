@@ -28,13 +28,13 @@ def scorer_value(value: Any) -> Json:
 
 
 def depends_on(scorer: Any, parameter: str, attribute: str | None = None) -> bool:
-    """Whether a scorer has this parameter without a default, and reads it, or that attribute of it.
+    """Whether a scorer reads this parameter, which has no default, or reads that attribute of it.
 
     Both libraries' examples list the reference answer in every signature, so being listed says
     nothing. The bytecode tells whether it is read.
     """
     found = inspect.signature(scorer).parameters.get(parameter)
-    if found is None or found.default is not found.empty:
+    if found is None or (found.default is not found.empty and attribute is None):
         return False
     function = inspect.unwrap(getattr(scorer, "func", scorer))
     code = getattr(function if inspect.isroutine(function) else function.__call__, "__code__", None)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 from langsmith import uuid7
 from langsmith.evaluation import EvaluationResult, RunEvaluator, run_evaluator
@@ -52,7 +53,6 @@ class EvaluatorMetric:
         if isinstance(evaluator, type):
             evaluator = evaluator()
         self.__name__ = getattr(evaluator, "__name__", None) or name_of(evaluator)
-        own = evaluator
         if not isinstance(evaluator, RunEvaluator):
             try:
                 evaluator = run_evaluator(evaluator)
@@ -64,15 +64,14 @@ class EvaluatorMetric:
         has_own = type(evaluator).aevaluate_run is not RunEvaluator.aevaluate_run
         is_async = getattr(evaluator, "is_async", has_own)
         self._evaluate = as_async(evaluator.aevaluate_run if is_async else evaluator.evaluate_run)
-        if own is evaluator:  # it may be a function under the decorator `run_evaluator`
-            method = evaluator.aevaluate_run if has_own else evaluator.evaluate_run
-            own = getattr(evaluator, "afunc" if is_async else "func", method)
-        self._needs_reference = _reads_reference(own)
+        self._needs_reference = _reads_reference(evaluator, is_async)
 
     def bind(self, reader: RowReader) -> EvaluatorMetric:
         return EvaluatorMetric(self._given, self._output_key, reader)
 
     def can_grade(self, datum: Any) -> bool:
+        if own := getattr(self._given, "can_grade", None):
+            return bool(own(datum))
         expected = self._reader.expected(datum)
         return not self._needs_reference or not (is_blank(expected) or expected == {})
 
@@ -114,7 +113,12 @@ class EvaluatorMetric:
         return score
 
 
-def _reads_reference(function: Any) -> bool:
+def _reads_reference(evaluator: RunEvaluator, is_async: bool) -> bool:
+    function: Any = evaluator.aevaluate_run if is_async else evaluator.evaluate_run
+    if hasattr(evaluator, "__wrapped__"):  # `run_evaluator` made it from a function
+        function = inspect.unwrap(cast(Any, evaluator))
+        if function.__module__.startswith("langsmith."):
+            function = inspect.getclosurevars(function).nonlocals.get("func", function)
     return depends_on(function, "reference_outputs") or depends_on(function, "example", "outputs")
 
 

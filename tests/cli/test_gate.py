@@ -1,6 +1,9 @@
 """`--fail-under` passes, and `--out` is written, only on what was measured."""
 
+import re
 from pathlib import Path
+
+import pytest
 
 from textopt_core.testing import ChatServer, Refusal
 
@@ -50,3 +53,28 @@ def test_a_winner_that_the_test_shows_to_be_worse_is_not_written(cli, task):
     result = cli(f"optimize {TASK} {options}")
     assert result["rejected_winner"]["test_gain"]["high"] < 0
     assert Path("prompt.txt").read_text() == "Route the ticket.\n"
+
+
+MIXED = "text,label\namber,yes\nbirch,no\ncedar,\ndelta,\n"
+
+
+def test_rows_without_a_reference_are_not_run_and_do_not_move_the_gate(cli, server):
+    Path("tickets.csv").write_text(MIXED)
+    server.respond = lambda request: "yes"
+    for metric in ("", "--scorer Levenshtein"):
+        server.requests.clear()
+        assert cli(f"evaluate {TASK} {metric} --fail-under 0.6 --json", exits=1)["score"] == 0.5
+        assert len(server.requests) == 2
+
+
+def test_a_judge_grades_the_rows_that_the_other_metrics_skip(cli, server):
+    def respond(request):
+        grades = re.search(r"GRADES-\w+", request.turns[-1][1])
+        return f"{grades[0]}\ntone: 5" if grades else "yes"
+
+    Path("tickets.csv").write_text(MIXED)
+    Path("own.py").write_text("def score(row, output):\n    return row['label'] == output\n")
+    server.respond = respond
+    metrics = "--metric exact --metric own.py:score --judge 'tone: Polite.' --judge-model gpt-5"
+    assert cli(f"evaluate {TASK} {metrics} --json")["score"] == pytest.approx((3 + 1 / 3) / 4)
+    assert sum("Reference answer" in each.turns[-1][1] for each in server.requests) == 2

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import time
 
 import pydantic
@@ -180,3 +181,22 @@ def test_a_run_folder_notices_a_change_to_a_message_that_is_in_no_candidate(task
     assert [evaluate(text, "billing").metric_calls for text in ("Route.", "Sort.")] == [1, 2]
     with pytest.raises(textopt.SetupError, match="fixed_messages"):
         evaluate("Route.", "bugs")
+
+
+def test_a_judge_is_sent_content_blocks_and_markers_if_they_are_refused(server):
+    def respond(request):
+        if request.body["model"] == "blind" and "image_url" in str(request.body):
+            return textopt.testing.Refusal(400, "Invalid content type.")
+        return re.search(r"GRADES-\w+", request.turns[-1][1])[0] + "\nright: 5"
+
+    server.respond = respond
+    row = {"photo": "data:image/png;base64,AAAA", "scan": "data:application/pdf;base64,BBBB"}
+    for name in ("openai/gpt-4o", "openai/blind"):
+        model = LiteLLMModel(name, api_base=server.base_url, api_key="test-key")
+        judge = textopt.Judge(model, {"right": "It is right."})
+        adapter = textopt.FunctionAdapter(lambda texts, row: "a", judge)
+        assert textopt.evaluate({"s": "."}, adapter=adapter, rows=[row]).test_score == 1
+    first, *_, last = (each.body["messages"][0]["content"] for each in server.requests)
+    assert first[2]["image_url"]["url"] == row["photo"]
+    assert first[4]["file"]["file_data"] == row["scan"]
+    assert "[image " in last and "[PDF " in last and "AAAA" not in last

@@ -89,9 +89,10 @@ class ToolCallMatch:
         fits = [[_fits(call, each) for each in made] for call in wanted]
         pairs = _maximum_matching(fits)
         matches = _longest_common_subsequence(fits) if self.ordered else len(pairs)
-        total = len(wanted) if self.allow_extra else max(len(wanted), len(made))
+        allows_extra = self.allow_extra and bool(wanted)
+        total = len(wanted) if allows_extra else max(len(wanted), len(made))
         notes = [f"Missing call: {_text(c)}." for i, c in enumerate(wanted) if i not in pairs]
-        if notes or not self.allow_extra:
+        if notes or not allows_extra:
             others = (call for index, call in enumerate(made) if index not in pairs.values())
             notes += [f"Call that is not in the reference: {_text(call)}." for call in others]
         if matches < len(pairs):

@@ -12,6 +12,7 @@ from textopt_core.adapters.function import FunctionAdapter
 from textopt_core.engine.blocking import run_blocking
 from textopt_core.engine.providers.connections import CONNECTION_POOLS, ConnectionPools
 from textopt_core.engine.providers.traffic import observe_http_clients
+from textopt_core.errors import SetupError
 from textopt_core.protocols.adapter import Adapter, Rollout
 from textopt_core.protocols.demos import parse_demos
 from textopt_core.protocols.records import Score, Split, as_score
@@ -156,4 +157,6 @@ def try_adapter(adapter: Adapter, candidate: Mapping[str, str], datum: Any) -> R
 
     adapter.components(candidate)
     adapter.check_row(datum)
+    if not adapter.can_grade(datum):
+        raise SetupError(f"The row cannot be used: {adapter.reader.describe_missing(datum)}")
     return run_blocking(once())

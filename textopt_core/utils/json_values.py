@@ -36,7 +36,7 @@ def with_markers(value: Any) -> Json:
 
 def media_in(value: Any) -> dict[str, Media]:
     """A value's images and PDFs, by the text that stands for each in `with_markers(value)`."""
-    converter = JsonConverter(sys.maxsize)
+    converter = JsonConverter(sys.maxsize, keep_end=False)  # it reads lists in their order
     converter(value)
     return converter.media
 
