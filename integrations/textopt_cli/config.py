@@ -53,7 +53,7 @@ def _as_typed(param: click.Parameter, value: Any, path: Path) -> Any:
     """The value as it would be typed, so that both go through the same checks."""
     is_repeatable = param.multiple or param.nargs == -1
     if isinstance(value, dict) and is_repeatable:
-        is_json = str(param.name).endswith("setting")
+        is_json = str(param.name).endswith(("setting", "context", "configurable"))
         value = [f"{k}={json.dumps(v, default=str) if is_json else v}" for k, v in value.items()]
     values = value if isinstance(value, list) and is_repeatable else [value]
     if any(isinstance(each, dict | list) for each in values):

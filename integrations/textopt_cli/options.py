@@ -102,13 +102,21 @@ _MAPPING = [
     option("--to-input", "FILE.py:NAME", "Maps a row to the target's input."),
     option("--to-output", "FILE.py:NAME", "Maps a chain's output to what is scored."),
 ]
+_LANGCHAIN = [
+    settings("--context", "A field of a graph's context."),
+    settings("--configurable", "An entry of a chain's or graph's config."),
+    option("--component", "NAME", "Use only this text of a chain. Repeatable.", multiple=True),
+    option("--tools", None, "Use a chain's tool descriptions too.", is_flag=True),
+    option("--constant", "NAME", "A string of a chain's code that is not found.", multiple=True),
+    option("--copy-objects", None, "Copy a chain's objects even if they change.", is_flag=True),
+]
 _HELD_OUT = [
     option("--validation", "FILE", "Your own validation rows.", type=FILE),
     option("--test", "FILE", "Your own test rows.", type=FILE),
 ]
 data = section("Data", *_DATA)
-rows = section("Data", *_DATA, *_MAPPING)
-splits = section("Data", *_DATA, *_HELD_OUT, *_MAPPING)
+rows = section("Data", *_DATA, *_MAPPING, *_LANGCHAIN)
+splits = section("Data", *_DATA, *_HELD_OUT, *_MAPPING, *_LANGCHAIN)
 
 model = section("Model", *_model("--model", "", "Runs a prompt file: openai/gpt-5-mini."))
 metric = section(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import logging
+import textwrap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Unpack
@@ -17,18 +20,23 @@ from textopt_core import (
     RunWarning,
     ScoredAdapter,
     SetupError,
+    Step,
 )
-from textopt_core.integration import name_of, without_reasoning
-from textopt_langchain.built import Built
+from textopt_core.integration import name_of, option, without_reasoning
+from textopt_langchain.built import UserBuilt
+from textopt_langchain.chain import merged_config
+from textopt_langchain.definitions import settings_of
 from textopt_langchain.evidence import Trace
 from textopt_langchain.handles import HOW_TO_USE
-from textopt_langchain.identity import steps_of
-from textopt_langchain.in_place import InPlace
+from textopt_langchain.identity import settings_digest, steps_of
+from textopt_langchain.in_place import UNCOVERED, InPlace
 from textopt_langchain.inputs import InputNeeds
+from textopt_langchain.interception import intercept_chat_models
 from textopt_langchain.isolation import Isolation, own_copy
-from textopt_langchain.models import bare_models, models_in
-from textopt_langchain.options import Choice
-from textopt_langchain.plan import Plan
+from textopt_langchain.models import models_in, models_without_retries
+from textopt_langchain.options import TextOptions, check_options
+from textopt_langchain.origins import Origin
+from textopt_langchain.plan import CandidatePlan
 from textopt_langchain.table import Texts
 from textopt_langchain.tracing import TraceHandler, readable
 from textopt_langchain.usage import UsageHandler
@@ -56,6 +64,8 @@ class LangChainAdapter(ScoredAdapter):
         chain_steps: Show reflection the chain steps beside each model call too.
         make_store: Makes each rollout's store, if that should not be an empty one.
         frozen: The run's frozen components, which need not be safe to rebuild.
+        context: Passed to the runnable in each rollout, as to `invoke`.
+        config: Passed to the runnable in each rollout, with a new `thread_id`.
         choice: Which texts to optimize, as for `texts`.
 
     Attributes:
@@ -74,7 +84,7 @@ class LangChainAdapter(ScoredAdapter):
         chain_steps: bool = False,
         make_store: Callable[[], Any] | None = None,
         frozen: Collection[str] = (),
-        **choice: Unpack[Choice],
+        **choice: Unpack[TextOptions],
     ) -> None:
         _require_functions(
             build_runnable=build_runnable,
@@ -82,21 +92,24 @@ class LangChainAdapter(ScoredAdapter):
             to_output=to_output,
             make_store=make_store,
         )
-        self._system: InPlace | Built
+        check_options(choice)
+        self._context, self._config = choice.get("context"), choice.get("config") or {}
+        self._system: InPlace | UserBuilt
         if runnable is not None and build_runnable is None:
             self._system = InPlace(runnable, frozen, **choice)
         elif runnable is not None or build_runnable is None:
             raise SetupError("Give either a runnable or build_runnable=, and not both.")
-        elif choice:
-            raise SetupError(f"{', '.join(choice)} cannot be used with build_runnable=.")
+        elif unused := [name for name in choice if name not in ("context", "config")]:
+            raise SetupError(f"{', '.join(unused)} cannot be used with build_runnable=.")
         else:
-            self._system = Built(build_runnable)
+            self._system = UserBuilt(build_runnable)
         super().__init__(score=score, expected=expected, to_input=to_input, models=())
         if to_output:
             self.metric_name += f" of {name_of(to_output)}"
         self.seed_candidate = self._system.seed_candidate
         self._to_output, self._chain_steps, self._make_store = to_output, chain_steps, make_store
         self._needs = InputNeeds()
+        self._uncovered: dict[Any, RunWarning] = {}
         self._prepared = lru_cache(64)(self._prepare)
 
     def review(self, outcomes: Sequence[Outcome]) -> Iterator[RunWarning]:
@@ -104,6 +117,19 @@ class LangChainAdapter(ScoredAdapter):
         for name in self._system.note_unreached(errors):
             message = f"New texts for {name!r} did not reach the model, and were dropped."
             yield RunWarning("unreached_texts", f"{message} {HOW_TO_USE}")
+        for step in (s for each in outcomes for s in each.steps if s.component == UNCOVERED):
+            if step.input not in self._uncovered:
+                self._uncovered[step.input] = warning = _uncovered_prompt(step)
+                logging.getLogger(__name__).warning(warning.message)  # a result shows it too late
+            yield self._uncovered[step.input]
+
+    def origins(self) -> dict[str, list[Origin]]:
+        """For each text that was found, the literals that hold it, as plain data.
+
+        Each has `file`, `line`, `column`, `end_line`, `end_column`, `kind` and `syntax`. The list
+        is empty for demos, and for a text that stands in no file or has an equal in another place.
+        """
+        return self._system.origins()
 
     def build(self, texts: Mapping[str, str]) -> Runnable[Any, Any]:
         """The runnable that sends exactly what was scored for these texts."""
@@ -130,7 +156,10 @@ class LangChainAdapter(ScoredAdapter):
             plan = self._system.plan(seed)
         others = {n: text for n, text in self._system.found.items() if n not in seed}
         steps = steps_of(plan.configure(plan.walk.rebuild(plan.changes)))
-        return {"the steps of the chain or their settings": steps, "the fixed prompts": others}
+        parts = {"the steps of the chain or their settings": steps, "the fixed prompts": others}
+        if settings := settings_of(self._context, self._config):
+            parts["the context or the config"] = [settings_digest(settings)]
+        return parts
 
     def check_row(self, datum: Any) -> None:
         super().check_row(datum)
@@ -141,7 +170,9 @@ class LangChainAdapter(ScoredAdapter):
 
     def demo_input(self, component: str, datum: Any) -> Any:
         given = self.reader.input(datum)
-        return None if isinstance(given, Turns) else self._system.demo_input(component, given)
+        if isinstance(given, Turns):
+            return None
+        return self._system.demo_input(component, given, self.reader.expected(datum))
 
     async def rollout(
         self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
@@ -149,18 +180,25 @@ class LangChainAdapter(ScoredAdapter):
         plan, isolation, runnable = self._prepared(tuple(candidate.items()))
         if isolation.is_needed:
             runnable = plan.configure(plan.walk.rebuild(isolation.added_to(plan.changes)))
-        seen, given = TraceHandler(self._chain_steps), self.reader.input(datum)
+        given = self.reader.input(datum)
+        turns = given if isinstance(given, Turns) else [given]
+        seen = TraceHandler(list(turns), self._chain_steps)
         config: RunnableConfig = {"callbacks": [seen], "metadata": context.metadata}
         if thread := isolation.new_thread():
             config["configurable"] = thread
+        if plan.config or self._config:
+            config = merged_config(merged_config(self._config, plan.config), config)
+        # Nodes may assign to the context, so each rollout has its own.
+        more = {} if self._context is None else {"context": copy.copy(self._context)}
         with seen:
-            for turn in given if isinstance(given, Turns) else [given]:
-                output = await runnable.ainvoke(own_copy(turn), config)
+            for turn in turns:
+                output = await runnable.ainvoke(own_copy(turn), config, **more)
         seen.add_unseen_models()
         output = without_reasoning(output)
         output = without_reasoning(self._to_output(output)) if self._to_output else output
-        steps = Trace(plan.steps(seen), seen)
-        score = await context.grade(self._grade, datum, output, steps)
+        steps = plan.steps(seen)
+        trace = Trace([step for step in steps if step.component != UNCOVERED], seen)
+        score = await context.grade(self._grade, datum, output, trace)
         return Rollout(readable(output), score, steps)
 
     async def aclose(self) -> None:
@@ -176,16 +214,27 @@ class LangChainAdapter(ScoredAdapter):
         finally:
             var_child_runnable_config.reset(inherited)
 
-    def _prepare(self, texts: tuple[tuple[str, str], ...]) -> tuple[Plan, Isolation, Any]:
+    def _prepare(self, texts: tuple[tuple[str, str], ...]) -> tuple[CandidatePlan, Isolation, Any]:
         """A candidate's runnable is shared by its rollouts, unless it remembers things."""
+        intercept_chat_models()
         plan = self._system.plan(dict(texts))
-        plan.changes.swaps |= bare_models(plan.walk)
+        plan.changes.swaps |= models_without_retries(plan.walk)
         isolation = Isolation(plan.walk, self._make_store)
         shared = None if isolation.is_needed else plan.configure(plan.walk.rebuild(plan.changes))
         return plan, isolation, shared
 
 
+def _uncovered_prompt(step: Step) -> RunWarning:
+    sender = f"The node {step.input!r}" if step.input else "The runnable"
+    return RunWarning(
+        "uncovered_prompt",
+        f"{sender} sent a system prompt that no component covers, so it is not optimized: "
+        f"{textwrap.shorten(str(step.output), 80, placeholder='...')!r}. If a variable of "
+        f"your code holds it, name that with {option('constants')}. Or: {HOW_TO_USE}",
+    )
+
+
 def _require_functions(**options: Any) -> None:
     for name, value in options.items():
         if value is not None and not callable(value):
-            raise SetupError(f"{name} takes a function, not a {type(value).__name__}.")
+            raise SetupError(f"{option(name)} takes a function, not a {type(value).__name__}.")

@@ -15,7 +15,8 @@ from textopt_core import Component, SetupError, Step
 from textopt_core.integration import placeholders
 from textopt_langchain.dialects import OPEN_BRACE, read_template
 from textopt_langchain.evidence import exchanges
-from textopt_langchain.plan import Plan
+from textopt_langchain.origins import Origin
+from textopt_langchain.plan import CandidatePlan
 from textopt_langchain.reach import Wording, sent_in
 from textopt_langchain.table import Texts
 from textopt_langchain.tracing import TraceHandler
@@ -24,7 +25,7 @@ from textopt_langchain.walk import Changes, Walk
 _PROBE = "textopt probe {{probe}}"
 
 
-class Built:
+class UserBuilt:
     """A function that makes the runnable from a candidate, whose texts it gets as they are."""
 
     seed_candidate = None
@@ -47,11 +48,16 @@ class Built:
     def table(self, texts: Mapping[str, str]) -> Texts:
         return Texts(texts)
 
-    def plan(self, texts: Mapping[str, str]) -> Plan:
+    def plan(self, texts: Mapping[str, str]) -> CandidatePlan:
         walk = Walk(self.build(texts))
-        return Plan(walk, Changes(), lambda runnable: runnable, partial(self._steps, texts))
+        return CandidatePlan(
+            walk, Changes(), lambda runnable: runnable, {}, partial(self._steps, texts)
+        )
 
-    def demo_input(self, component: str, given: Any) -> Any:
+    def origins(self) -> dict[str, list[Origin]]:
+        return {}
+
+    def demo_input(self, component: str, given: Any, expected: Any) -> Any:
         return given
 
     def _steps(self, texts: Mapping[str, str], seen: TraceHandler) -> list[Step]:

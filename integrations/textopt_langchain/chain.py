@@ -5,19 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, cast
 
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 
 from textopt_common import chat
 from textopt_common.optimizing import given_texts
 from textopt_common.templates import Template
 from textopt_core import Component, Result, SetupError
-from textopt_core.integration import check_names
+from textopt_core.integration import check_names, option
 from textopt_langchain.handles import HOW_TO_USE
-from textopt_langchain.options import Choice, Finding, check_options
+from textopt_langchain.interception import config_with, intercept_chat_models
+from textopt_langchain.options import DiscoveryOptions, TextOptions, check_options
+from textopt_langchain.origins import Origin
 from textopt_langchain.result import RunnableResult
-from textopt_langchain.sites import Site, find_sites
+from textopt_langchain.rewriting import Rewriter
+from textopt_langchain.schemas import ModelBinding
+from textopt_langchain.sites import Discovery, Site
 from textopt_langchain.table import Texts
 from textopt_langchain.walk import Changes, Walk
 
@@ -32,15 +36,16 @@ class EditableChain:
         chosen: Those to optimize.
     """
 
-    def __init__(self, runnable: Runnable[Any, Any], **options: Unpack[Choice]) -> None:
+    def __init__(self, runnable: Runnable[Any, Any], **options: Unpack[TextOptions]) -> None:
         if not isinstance(runnable, Runnable):
             advice = " Call its compile() first." if hasattr(runnable, "compile") else ""
             kind = type(runnable).__name__
             raise SetupError(f"Expected a LangChain Runnable, not {kind}.{advice}")
         check_options(options)
         self.walk = Walk(runnable, copy_objects=options.get("copy_objects", False))
-        self.sites = find_sites(self.walk, options.get("constants", ()), options.get("handles", ()))
-        self._options = options
+        self._discovery = Discovery(self.walk, options)
+        self.sites = self._discovery.sites
+        self._options, self._bindings = options, dict[Site, ModelBinding]()
         self._name(options.get("rename", {}))
         self._site_of = {name: site for site in self.sites for name in site.names.values()}
         self.texts = {n: s.texts[role] for s in self.sites for role, n in s.names.items()}
@@ -55,11 +60,23 @@ class EditableChain:
 
     def table(self, texts: Mapping[str, str]) -> Texts:
         """Some texts, in the form that prints and saves."""
-        finding = {k: v for k, v in self._options.items() if k in Finding.__annotations__}
+        finding = {k: v for k, v in self._options.items() if k in DiscoveryOptions.__annotations__}
         kinds = {
             n: "demos" if self.components[n].demos else s.kind for n, s in self._site_of.items()
         }
-        return Texts(texts, finding, kinds, self.texts)
+        in_code = (n for n, site in self._site_of.items() if site.kind in ("literal", "schema"))
+        places = ((name, each) for name in in_code for each in self.origins(name)[:1])
+        sources = {name: f"{os.path.basename(p['file'])}:{p['line']}" for name, p in places}
+        return Texts(texts, finding, kinds, self.texts, sources)
+
+    def origins(self, name: str) -> list[Origin]:
+        site = self._site_of[name]
+        return self._discovery.origins(site, next(r for r, n in site.names.items() if n == name))
+
+    def binding(self, name: str) -> ModelBinding:
+        if (site := self._site_of[name]) not in self._bindings:
+            self._bindings[site] = self._discovery.binding(site)
+        return self._bindings[site]
 
     def check(self, texts: Mapping[str, str]) -> None:
         for name, text in given_texts(texts, self.texts).items():
@@ -70,14 +87,18 @@ class EditableChain:
 
     def require_rebuildable(self, name: str) -> None:
         if reason := self.walk.obstacle(self._site_of[name].objects):
-            allow = "" if "()" in reason else " Pass copy_objects=True to accept that."
+            allow = (
+                "" if "()" in reason else f" Pass {option('copy_objects', True)} to accept that."
+            )
             raise SetupError(
                 f"{name!r} cannot be changed safely: {reason}, so a copy would drift from the "
-                f"original.{allow} Leave it out with frozen= or components=. Or: {HOW_TO_USE}"
+                f"original.{allow} Leave it out with {option('frozen')} or "
+                f"{option('components')}. Or: {HOW_TO_USE}"
             )
 
     def changes(self, texts: Mapping[str, str]) -> Changes:
         changes = Changes()
+        intercept_chat_models()  # that is where demos take their form
         for site in self.sites:
             if changed := {r: t for r, t in site.own(texts).items() if t != site.texts[r]}:
                 if site.editable:
@@ -90,16 +111,25 @@ class EditableChain:
         """The runnable with the texts of its handles."""
         handled = ((self._site_of[n].handle, t) for n, t in texts.items() if t != self.texts[n])
         values = {handle.key: text for handle, text in handled if handle}
-        return runnable.with_config(configurable=values) if values else runnable
+        return _with_config(runnable, {"configurable": values}) if values else runnable
+
+    def rewriting(self, texts: Mapping[str, str]) -> RunnableConfig:
+        """The config under which model calls send the texts that no copy can hold."""
+        now = {**self.texts, **texts}
+        targets = {site.target: now[site.names[""]] for site in self.sites if site.target}
+        return config_with(Rewriter(targets)) if targets else {}
 
     def build(self, texts: Mapping[str, str]) -> Any:
         self.check(texts)
-        return self.configure(self.walk.rebuild(self.changes(texts)), texts)
+        copy = self.configure(self.walk.rebuild(self.changes(texts)), texts)
+        if any(self._site_of[n].target and text != self.texts[n] for n, text in texts.items()):
+            return _with_config(copy, self.rewriting(texts))
+        return copy
 
     def _is_chosen(self, name: str) -> bool:
         if name in self._options.get("components", ()):
             return True
-        if self._site_of[name].kind == "tool":
+        if self._site_of[name].kind == "tool" and not self._site_of[name].is_output_schema:
             return self._options.get("tools", False)
         return "components" not in self._options
 
@@ -118,24 +148,29 @@ class EditableChain:
         given = self._options.get("frozen_sections", {}).get(name, ())
         sections = (given,) if isinstance(given, str) else tuple(given)
         if missing := [section for section in sections if section not in self.texts[name]]:
-            raise SetupError(f"frozen_sections: {name!r} does not contain {missing[0]!r}.")
+            raise SetupError(
+                f"{option('frozen_sections')}: {name!r} does not contain {missing[0]!r}."
+            )
         if (template := site.templates.get(role)) is None:
             return Component(demos=True, final=site.final)
         check = partial(_objection, template, sections)
         return Component((*template.tags, *sections), check, final=site.final)
 
 
-def texts(runnable: Runnable[Any, Any], **options: Unpack[Choice]) -> Texts:
+def texts(runnable: Runnable[Any, Any], **options: Unpack[TextOptions]) -> Texts:
     """The texts in a runnable that would be optimized, by name, without their template escapes.
 
-    It is a dict that prints as a table. An empty text is a place for few-shot examples.
+    No model is called. It is a dict that prints as a table. An empty text is a place for few-shot
+    examples.
 
     Args:
         runnable: A chain, a compiled graph or an agent.
         components: Only these. By default, all but tool descriptions.
         tools: Tool descriptions too.
         frozen_sections: For some components, the passages that every revision must keep.
-        constants: The names of plain strings that the runnable's code reads.
+        context: The `context` that you pass to `invoke`. A text that it sets is the seed.
+        config: The `config` that you pass to `invoke`. A text that it sets is the seed.
+        constants: The names of strings that the runnable's code reads, if they are not found.
         handles: Handles that are used where they cannot be found, as in a cached factory.
         rename: A new name for each of some components. All other options use the new names.
         copy_objects: Copy your objects that hold a prompt even if their attributes change.
@@ -147,15 +182,16 @@ def texts(runnable: Runnable[Any, Any], **options: Unpack[Choice]) -> Texts:
 def apply(
     runnable: R,
     texts: Result | Mapping[str, str] | str | os.PathLike[str],
-    **options: Unpack[Finding],
+    **options: Unpack[DiscoveryOptions],
 ) -> R:
     """A copy of a runnable with some or all of its texts replaced. The original is not changed.
 
     Args:
         runnable: A chain, a compiled graph or an agent.
         texts: A result, texts by name, or the path of a JSON or YAML file that holds them.
-        options: The run's `constants`, `handles`, `rename` and `copy_objects`. The result of
-            `optimize_runnable` and the file that it saves remember them.
+        options: The run's `constants`, `handles`, `rename`, `copy_objects`, `context` and
+            `config`. The result of `optimize_runnable` remembers them, and the file that it saves
+            remembers all but the last two.
     """
     if isinstance(texts, str | os.PathLike):
         texts = Texts.load(texts)
@@ -165,6 +201,25 @@ def apply(
     chain = EditableChain(runnable, **{**remembered, **options})
     copy: R = chain.build(given_texts(texts, chain.texts))
     return copy
+
+
+def _with_config(runnable: Any, config: RunnableConfig) -> Any:
+    """A graph merges a new config into its own, but a binding replaces whole entries."""
+    old = runnable.config if isinstance(runnable, RunnableBinding) else {}
+    return runnable.with_config(merged_config(old, config))
+
+
+def merged_config(first: RunnableConfig, second: RunnableConfig) -> RunnableConfig:
+    """Unlike LangChain's `merge_configs`, this adds nothing from the run around the caller."""
+    merged: Any = {**first, **second}
+    for key in {"configurable", "metadata"} & first.keys() & second.keys():
+        merged[key] = {**(cast(Any, first)[key] or {}), **merged[key]}
+    if (callbacks := first.get("callbacks")) and "callbacks" in second:
+        merged["callbacks"] = [
+            *cast(Any, getattr(callbacks, "handlers", callbacks)),
+            *merged["callbacks"],
+        ]
+    return cast(RunnableConfig, merged)
 
 
 def _objection(template: Template, sections: Sequence[str], text: str) -> str | None:

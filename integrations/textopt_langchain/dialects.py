@@ -28,7 +28,7 @@ class Verbatim:
         return lost_tags(self.tags, text)
 
 
-class _Tagged(ABC):
+class _TaggedDialect(ABC):
     """A language whose tags open with `{` and a second character."""
 
     language: str
@@ -66,7 +66,7 @@ class _Tagged(ABC):
         return set(get_template_variables(source, self.language)) - {OPEN_BRACE}
 
 
-class Mustache(_Tagged):
+class MustacheDialect(_TaggedDialect):
     language = "mustache"
     _any_tag = re.compile(r"\{\{\{.*?\}\}\}|\{\{.*?\}\}", re.DOTALL)
     _opener = re.compile(r"\{(?=\{|\Z)|(?<=\{)\{")
@@ -75,7 +75,7 @@ class Mustache(_Tagged):
         return "{{" + OPEN_BRACE + "}}"
 
 
-class Jinja2(_Tagged):
+class JinjaDialect(_TaggedDialect):
     language = "jinja2"
     _any_tag = re.compile(
         r"\{%[-+]?\s*raw\b.*?endraw\s*[-+]?%\}|\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}", re.DOTALL
@@ -87,10 +87,10 @@ class Jinja2(_Tagged):
 
 
 def read_template(source: str, language: str) -> Template:
-    dialects: dict[str, type[FString | Mustache | Jinja2]] = {
+    dialects: dict[str, type[FString | MustacheDialect | JinjaDialect]] = {
         "f-string": FString,
-        "mustache": Mustache,
-        "jinja2": Jinja2,
+        "mustache": MustacheDialect,
+        "jinja2": JinjaDialect,
     }
     return dialects[language](source)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from langchain_core.messages import ToolMessage
 
 from textopt_core import Step
-from textopt_langchain.tracing import Call, TraceHandler, conversation, readable, text_of
+from textopt_langchain.tracing import TracedCall, TraceHandler, conversation, readable, text_of
 
 
 class Trace(list[Step]):
@@ -28,7 +28,7 @@ class Trace(list[Step]):
 class Exchange(NamedTuple):
     """A model call, the calls with which an agent went on from it, and the last answer."""
 
-    first: Call
+    first: TracedCall
     answer: Any
     calls: tuple[dict[str, Any], ...]
 
@@ -39,8 +39,8 @@ class Exchange(NamedTuple):
         return readable(turns[0]) if len(turns) == 1 else conversation(turns) or None
 
 
-def exchanges(models: Sequence[Call], seen: TraceHandler) -> list[Exchange]:
-    loops: list[list[Call]] = []
+def exchanges(models: Sequence[TracedCall], seen: TraceHandler) -> list[Exchange]:
+    loops: list[list[TracedCall]] = []
     for call in models:
         for loop in loops:
             if _follows(call, loop[-1]):
@@ -55,7 +55,7 @@ def exchanges(models: Sequence[Call], seen: TraceHandler) -> list[Exchange]:
 
 
 def _shown(
-    loop: Sequence[Call], others: Sequence[Call], seen: TraceHandler
+    loop: Sequence[TracedCall], others: Sequence[TracedCall], seen: TraceHandler
 ) -> tuple[dict[str, Any], ...]:
     if not others:
         return ()
@@ -63,17 +63,19 @@ def _shown(
     return tuple(call.shown() for call in related)
 
 
-def _follows(call: Call, earlier: Call) -> bool:
+def _follows(call: TracedCall, earlier: TracedCall) -> bool:
     """Whether a call carries the result of a tool that the earlier one asked for."""
     asked = _requests(earlier)
     return any(isinstance(each, ToolMessage) and each.tool_call_id in asked for each in call.input)
 
 
-def _requests(model: Call) -> list[str]:
+def _requests(model: TracedCall) -> list[str]:
     return [each["id"] for each in getattr(model.output, "tool_calls", ()) if each["id"]]
 
 
-def _related(model: Call, others: Sequence[Call], seen: TraceHandler) -> Iterator[Call]:
+def _related(
+    model: TracedCall, others: Sequence[TracedCall], seen: TraceHandler
+) -> Iterator[TracedCall]:
     """The calls that fed a model call or that it led to, and the chain steps beside it."""
     for call in others:
         if call.kind == "step":
@@ -87,7 +89,7 @@ def _related(model: Call, others: Sequence[Call], seen: TraceHandler) -> Iterato
         yield from (call for call in others if call.request_id == request)
 
 
-def _passes_text(call: Call, model: Call) -> bool:
+def _passes_text(call: TracedCall, model: TracedCall) -> bool:
     """Whether the model was sent some of a call's result, or wrote its argument."""
     sent = "\n".join(map(text_of, model.input))
     results, answer = list(_strings(readable(call.output))), readable(model.output)

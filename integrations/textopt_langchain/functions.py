@@ -21,7 +21,7 @@ class Variable(NamedTuple):
     name: str
 
 
-class Usage(NamedTuple):
+class NameUsage(NamedTuple):
     """The names in some code and in the code nested in it, by what is done with them."""
 
     read_globals: tuple[str, ...]
@@ -42,7 +42,7 @@ _OPERATIONS = (
 
 def is_installed(module: Mapping[str, Any]) -> bool:
     """Whether the module with these globals is Python's, ours or an installed package's."""
-    file, package = module.get("__file__") or "", _package(module)
+    file, package = module.get("__file__") or "", package_of(module)
     is_standard = package in sys.stdlib_module_names and (not file or file.startswith(_STANDARD))
     return is_standard or package in _OWN or "site-packages" in file or "dist-packages" in file
 
@@ -50,24 +50,24 @@ def is_installed(module: Mapping[str, Any]) -> bool:
 def is_application(function: FunctionType) -> bool:
     """Whether its globals may hold prompts. The application may be an installed package too."""
     # `__module__` would not do: a decorator's wrapper takes that of the function it wraps.
-    package = _package(function.__globals__)
+    package = package_of(function.__globals__)
     is_known = package in sys.stdlib_module_names or package.startswith((*_FRAMEWORKS, *_OWN))
     return not (is_known and is_installed(function.__globals__))
 
 
-def _package(module: Mapping[str, Any]) -> str:
+def package_of(module: Mapping[str, Any]) -> str:
     return str(module.get("__name__")).partition(".")[0]
 
 
 @lru_cache(4096)
-def usage(code: CodeType) -> Usage:
+def usage(code: CodeType) -> NameUsage:
     instructions = list(dis.get_instructions(code))
     nested = [usage(each) for each in code.co_consts if isinstance(each, CodeType)]
     columns = []
     for column, operations in enumerate(_OPERATIONS):
         own = [each.argval for each in instructions if each.opname in operations]
         columns.append(tuple(dict.fromkeys(own + [n for inner in nested for n in inner[column]])))
-    return Usage(*columns)
+    return NameUsage(*columns)
 
 
 def variables(function: FunctionType) -> dict[Variable, Any]:

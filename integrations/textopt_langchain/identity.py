@@ -32,6 +32,11 @@ def steps_of(runnable: Any) -> list[str]:
     return sorted({digest(_form(node.value, _MOST_NESTING)) for node in nodes})
 
 
+def settings_digest(settings: Mapping[str, Any]) -> str:
+    """A digest of a context's fields and a config's entries, without credentials."""
+    return digest(_form(dict(sorted(_settings(settings).items())), _MOST_NESTING))
+
+
 def _form(value: Any, depth: int) -> Json:
     kind = type(value)  # `isinstance` would wake lazy proxies
     if issubclass(kind, _NAMED_BY_REPR):
@@ -72,5 +77,5 @@ def _parts(value: Any) -> Mapping[Any, Any]:
 
 
 def _settings(fields: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Less the credentials and the connection."""
+    """The fields without the credentials and the connection settings."""
     return described("", None, {k: v for k, v in fields.items() if k not in _IGNORED}).settings

@@ -12,18 +12,25 @@ from langchain_core.runnables import Runnable
 
 from textopt_common.chat import DEMOS
 from textopt_core import Component, SetupError, Step, TextoptError
-from textopt_core.integration import without_reasoning
+from textopt_core.integration import option, without_reasoning
 from textopt_langchain.chain import EditableChain
+from textopt_langchain.demos import as_fields
 from textopt_langchain.evidence import Exchange, exchanges
 from textopt_langchain.handles import HOW_TO_USE
-from textopt_langchain.options import Choice
-from textopt_langchain.plan import Plan
+from textopt_langchain.interception import IN_MESSAGE
+from textopt_langchain.options import TextOptions
+from textopt_langchain.origins import Origin
+from textopt_langchain.plan import CandidatePlan
 from textopt_langchain.private import copy_with
 from textopt_langchain.prompts import EditablePrompt
-from textopt_langchain.reach import Reach
+from textopt_langchain.reach import Attribution
+from textopt_langchain.rewriting import Extent, MessageText
 from textopt_langchain.sites import Site
 from textopt_langchain.table import Texts
-from textopt_langchain.tracing import SITE, Call, TraceHandler, readable
+from textopt_langchain.tracing import SITE, TraceHandler, conversation, readable
+
+UNCOVERED = "(uncovered system prompt)"
+"""Takes a component's place in a step whose input is a node, and whose output is such a prompt."""
 
 
 class UnreachedText(TextoptError):
@@ -34,19 +41,20 @@ class InPlace:
     """The user's runnable, with its texts replaced in a copy."""
 
     def __init__(
-        self, runnable: Runnable[Any, Any], frozen: Collection[str], **choice: Unpack[Choice]
+        self, runnable: Runnable[Any, Any], frozen: Collection[str], **choice: Unpack[TextOptions]
     ) -> None:
         self._chain, self._frozen = EditableChain(runnable, **choice), frozen
         self.seed_candidate, self.found = self._chain.chosen, self._chain.texts
         self._unreached: set[str] = set()
         if not self._chain.texts:
             raise SetupError(
-                "No prompt was found in the runnable. One made inside a function cannot be seen. "
-                "Name a plain string with constants=, or pass build_runnable= and seed_candidate=. "
+                "No prompt was found in the runnable, in its code or in its prompt files. Name a "
+                f"string with {option('constants')}, or pass build_runnable= and seed_candidate=. "
                 f"Or: {HOW_TO_USE}"
             )
         if not self.seed_candidate:
-            raise SetupError(f"No text is chosen. Use components= or tools=True:\n{self.table({})}")
+            advice = f"Use {option('components')} or {option('tools', True)}"
+            raise SetupError(f"No text is chosen. {advice}:\n{self.table({})}")
 
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
         self._chain.check(seed)
@@ -54,7 +62,11 @@ class InPlace:
             if name not in self._frozen:
                 self._chain.require_rebuildable(name)
         return {
-            name: replace(self._chain.components[name], check=partial(self._objection, name))
+            name: replace(
+                self._chain.components[name],
+                check=partial(self._objection, name),
+                context=self._chain.binding(name).describe(),
+            )
             for name in seed
         }
 
@@ -65,7 +77,7 @@ class InPlace:
         runnable: Runnable[Any, Any] = self._chain.build(texts)
         return runnable
 
-    def plan(self, texts: Mapping[str, str]) -> Plan:
+    def plan(self, texts: Mapping[str, str]) -> CandidatePlan:
         """Each prompt is marked, so that its runs can be told apart."""
         chain, changes = self._chain, self._chain.changes(texts)
         for number, site in enumerate(chain.sites):
@@ -73,15 +85,23 @@ class InPlace:
                 prompt = changes.swaps.get(id(old), old)
                 marked = {**(prompt.metadata or {}), SITE: number}
                 changes.swaps[id(old)] = copy_with(prompt, metadata=marked)
-        steps = partial(self._steps, texts, Reach(chain.sites, texts))
-        return Plan(chain.walk, changes, partial(chain.configure, texts=texts), steps)
+        steps = partial(self._steps, texts, Attribution(chain.sites, texts))
+        configure = partial(chain.configure, texts=texts)
+        return CandidatePlan(chain.walk, changes, configure, chain.rewriting(texts), steps)
 
-    def demo_input(self, component: str, given: Any) -> Any:
+    def origins(self) -> dict[str, list[Origin]]:
+        return {name: self._chain.origins(name) for name in self._chain.texts}
+
+    def demo_input(self, component: str, given: Any, expected: Any) -> Any:
+        """None also if the reference answer cannot be written in the model's output schema."""
+        schemas = self._chain.binding(component).outputs.values()
+        if expected is not None and any(as_fields(expected, each) is None for each in schemas):
+            return None
         site = next(site for site in self._chain.sites if component in site.names.values())
         return (site.first and _demo_input(site, _variables(site, given))) or None
 
     def note_unreached(self, errors: Collection[str]) -> list[str]:
-        """The components that rollouts' errors show not to reach the model. They now stay put."""
+        """The components that rollouts' errors show not to reach the model. They are now frozen."""
         names = [n for n in self._chain.texts if any(e.endswith(_sent_old(n)) for e in errors)]
         self._unreached.update(names)
         return names
@@ -91,16 +111,19 @@ class InPlace:
             return f"changes of {name!r} do not reach the model"
         return self._chain.components[name].objection(text)
 
-    def _steps(self, texts: Mapping[str, str], reach: Reach, seen: TraceHandler) -> list[Step]:
+    def _steps(
+        self, texts: Mapping[str, str], reach: Attribution, seen: TraceHandler
+    ) -> list[Step]:
         uses, stale = reach.read(seen)
         if stale:
             raise UnreachedText(_sent_old(stale[0]))
-        return [
+        steps = [
             step
             for number, (site, calls) in enumerate(uses.items())
             for exchange in exchanges(calls, seen)
             for step in _site_steps(site, number, exchange, texts)
         ]
+        return steps + [Step(UNCOVERED, *each) for each in reach.uncovered(seen).items()]
 
 
 def _sent_old(name: str) -> str:
@@ -115,10 +138,28 @@ def _site_steps(
     variables = _variables(site, run.variables) if run and run.site == number else None
     for role, name in site.names.items():
         if name in texts and role != DEMOS:
-            given = exchange.asked if variables is None else readable(variables)
+            given = _input_of(site, exchange) if variables is None else readable(variables)
             yield Step(name, given, exchange.answer, exchange.calls)
         elif name in texts and variables is not None:
-            yield Step(name, _demo_input(site, variables), _as_demo(exchange.first))
+            yield Step(
+                name,
+                _demo_input(site, variables),
+                without_reasoning(readable(exchange.first.output)),
+            )
+
+
+def _input_of(site: Site, exchange: Exchange) -> Any:
+    """The values of a literal's fields take the place of the message that it rendered."""
+    key, turns, fields = site.target and site.target.key, [], {}
+    for message in exchange.first.input:
+        if own := message.response_metadata.get(IN_MESSAGE, {}).get(key):
+            fields |= own
+        is_whole = isinstance(site.target, MessageText) and site.target.extent is Extent.WHOLE
+        if message.type != "system" and not (own and is_whole):
+            turns.append(message)
+    if not fields:
+        return exchange.asked
+    return fields | ({"messages": conversation(turns)} if turns else {})
 
 
 def _demo_input(site: Site, variables: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -133,9 +174,3 @@ def _variables(site: Site, given: Any) -> dict[str, Any]:
         return dict.fromkeys(prompt.input_variables[:1], given)
     names = (*prompt.input_variables, *prompt.optional_variables)
     return {name: given[name] for name in names if name in given}
-
-
-def _as_demo(call: Call) -> Any:
-    """A demo is a plain turn, so one tool call is shown as its arguments."""
-    answer = without_reasoning(readable(call.output))
-    return answer[0]["args"] if isinstance(answer, list) and len(answer) == 1 else answer

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 from langchain_core.messages import convert_to_openai_messages
 from langchain_core.prompts import BasePromptTemplate, ChatPromptTemplate, MessagesPlaceholder
-from langchain_core.runnables import RunnableParallel, RunnablePassthrough, RunnableSequence
+from langchain_core.runnables import RunnablePassthrough, RunnableSequence
 from langchain_core.runnables.base import RunnableBindingBase
 
 from textopt_core import SetupError
-from textopt_core.integration import refuse_answered
-from textopt_langchain.private import input_keys
+from textopt_core.integration import option, refuse_answered
+from textopt_langchain.private import input_keys, parallel_steps
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class InputNeeds:
                 first, second = first.steps[:2]
             else:
                 first = first.bound
-        steps = first.steps__ if isinstance(first, RunnableParallel) else {}
+        steps = parallel_steps(first)
         passed = (n for n in _variables(second) if type(steps.get(n)) is RunnablePassthrough)
         return cls(_variables(first), next(passed, None), input_keys(first), _last_turns(first))
 
@@ -56,7 +56,8 @@ class InputNeeds:
         if self.whole:
             raise SetupError(
                 f"the chain puts its whole input into {{{self.whole}}}, so the model would be sent "
-                "a dict. Pass to_input= a function that returns the row's text."
+                f"a dict. Pass {option('to_input', 'FUNCTION')} with a function that returns the "
+                "row's text."
             )
         if missing := [name for name in self.variables if name not in given]:
             need = f"the prompt needs {_listed(missing)}"
@@ -65,7 +66,8 @@ class InputNeeds:
         else:
             return
         raise SetupError(
-            f"{need}, but the row's input has {_listed(given)}. Map the row with to_input=."
+            f"{need}, but the row's input has {_listed(given)}. Map the row with "
+            f"{option('to_input', 'FUNCTION')}."
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseLanguageModel
@@ -39,13 +39,16 @@ def models_in(walk: Walk) -> tuple[Model, ...]:
     return tuple(found)
 
 
-def bare_models(walk: Walk) -> dict[int, Any]:
-    """The swaps that leave retrying and caching to the engine."""
+def models_without_retries(walk: Walk) -> dict[int, Any]:
+    """A replacement for each model, by its `id`, that leaves retrying and caching to the engine."""
     models = (node.value for node in walk.of_type(BaseLanguageModel))
-    return {id(model): new for model in models if (new := _bare_model(model)) is not model}
+    return {
+        id(model): new for model in models if (new := without_retries_or_cache(model)) is not model
+    }
 
 
-def _bare_model(model: Any) -> Any:
+def without_retries_or_cache(model: Any) -> Any:
+    """A copy of the model with both turned off, or the model itself if they are off."""
     changes: dict[str, Any] = {}
     if model.cache or (model.cache is None and get_llm_cache()):
         changes["cache"] = False
@@ -53,15 +56,19 @@ def _bare_model(model: Any) -> Any:
         changes["max_retries"] = 0
     # A client that has been built already keeps the retries that it was built with.
     for field in ("client", "async_client"):
-        if hasattr(root := vars(model).get(f"root_{field}"), "with_options"):
-            changes[f"root_{field}"] = root = root.with_options(max_retries=0)
+        if getattr(root := vars(model).get(f"root_{field}"), "max_retries", 0):
+            changes[f"root_{field}"] = root = cast(Any, root).with_options(max_retries=0)
             changes[field] = root.chat.completions
-        elif is_a(client := vars(model).get(field), "OpenRouter"):
-            changes[field] = _bare_openrouter(client)
+        elif is_a(client := vars(model).get(field), "OpenRouter") and _has_retries(client):
+            changes[field] = _openrouter_without_retries(client)
     return copy_with(model, **changes) if changes else model
 
 
-def _bare_openrouter(client: Any) -> Any:
+def _has_retries(openrouter: Any) -> bool:
+    return openrouter.sdk_configuration.retry_config is not None
+
+
+def _openrouter_without_retries(client: Any) -> Any:
     """Its SDK retries for an hour unless `retry_config` is None."""
     bare = copy.copy(client)
     vars(bare).pop("chat", None)  # it is made on first use, with the configuration
@@ -88,7 +95,7 @@ class LangChainTextModel:
     def __init__(self, runnable: Runnable[Any, Any]) -> None:
         walk = Walk(runnable)
         self.models = models_in(walk)
-        self._runnable = walk.rebuild(Changes(bare_models(walk)))
+        self._runnable = walk.rebuild(Changes(models_without_retries(walk)))
 
     def __call__(self, prompt: str) -> Reply:
         # The sync client is tied to no loop, and reflections are too few for threads to matter.

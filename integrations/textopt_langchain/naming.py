@@ -17,7 +17,7 @@ from textopt_langchain import functions, objects, private
 from textopt_langchain.walk import Node, Path
 
 _NUMBERED_FIELDS = {"branches": "branch", "fallbacks": "fallback"}
-_KEYED_FIELDS = {"steps__", "runnables", "alternatives"}
+_KEYED_FIELDS = {private.PARALLEL_STEPS, "runnables", "alternatives"}
 
 
 def labels(prompts: Sequence[Node]) -> list[str]:
@@ -38,6 +38,11 @@ def graph_nodes(path: Path) -> list[tuple[Any, str]]:
         for index, (parent, key) in enumerate(path)
         if key == "nodes" and private.is_a(parent, "Pregel")
     ]
+
+
+def graph_node(path: Path) -> str | None:
+    """The innermost graph node on the way."""
+    return next((name for _, name in reversed(graph_nodes(path))), None)
 
 
 def is_first(path: Path) -> bool:
@@ -75,7 +80,7 @@ def takes_demos(prompt: Any, path: Path) -> bool:
         called = functions.usage(function.__code__).read_attributes
         if any(name.endswith("format_messages") for name in called):
             return False
-    return hasattr(prompt, "messages") or _feeds_chat_model(path)
+    return hasattr(prompt, "messages") or feeds_chat_model(path)
 
 
 def _is_declared(path: Path) -> bool:
@@ -126,7 +131,7 @@ def _variable(path: Path) -> str:
     return name
 
 
-def _feeds_chat_model(path: Path) -> bool:
+def feeds_chat_model(path: Path) -> bool:
     """Whether the very next step is a chat model, which takes messages as well as a string."""
     if path and isinstance(path[-1].parent, RunnableSequence) and path[-1].key == "first":
         step = path[-1].parent.steps[1]

@@ -10,12 +10,12 @@ from langchain_core.runnables import Runnable
 from textopt_common.optimizing import OneCall, split_options
 from textopt_core import Result, SetupError
 from textopt_langchain.adapter import LangChainAdapter
-from textopt_langchain.options import Choice
+from textopt_langchain.options import TextOptions
 from textopt_langchain.result import RunnableResult
 
 _ADAPTER_OPTIONS = (
     *("build_runnable", "expected", "to_input", "to_output", "chain_steps", "make_store"),
-    *Choice.__annotations__,
+    *TextOptions.__annotations__,
 )
 
 

@@ -5,20 +5,25 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
+from langchain_core.runnables import RunnableConfig
+
 from textopt_core import SetupError
+from textopt_core.integration import option
 from textopt_langchain.handles import TextHandle
 
 
-class Finding(TypedDict, total=False):
-    """How texts are found and named, which a saved file remembers. `texts` documents each."""
+class DiscoveryOptions(TypedDict, total=False):
+    """How texts are found and named, which a result remembers. `texts` documents each."""
 
     constants: Collection[str]
     handles: Collection[TextHandle]
     rename: Mapping[str, str]
     copy_objects: bool
+    context: Any
+    config: RunnableConfig | None
 
 
-class Choice(Finding, total=False):
+class TextOptions(DiscoveryOptions, total=False):
     """Also which of them are optimized."""
 
     components: Collection[str]
@@ -27,11 +32,13 @@ class Choice(Finding, total=False):
 
 
 # For each option: its type, that of its items or keys, and both in words.
-_FORMS: dict[str, tuple[type, type | None, str]] = {
+_FORMS: dict[str, tuple[Any, type | None, str]] = {
     "constants": (Collection, str, 'a list of names, like ["SYSTEM"]'),
     "handles": (Collection, TextHandle, "a list of TextHandle objects"),
     "rename": (Mapping, str, 'a dict of new names, like {"step2.system": "writer"}'),
     "copy_objects": (bool, None, "True or False"),
+    "context": (object, None, "a context object or a dict"),
+    "config": (Mapping | None, None, 'a dict, like {"configurable": {"model": "..."}}'),
     "components": (Collection, str, 'a list of names, like ["system"]'),
     "tools": (bool, None, 'True or False (choose some with components=["tool.<name>"])'),
     "frozen_sections": (Mapping, str, 'a dict of passages, like {"system": ["Be polite."]}'),
@@ -45,4 +52,4 @@ def check_options(options: Mapping[str, Any]) -> None:
         kind, item, form = _FORMS[name]
         is_of_kind = isinstance(value, kind) and not isinstance(value, str)
         if not is_of_kind or (item and not all(isinstance(each, item) for each in value)):
-            raise SetupError(f"{name} takes {form}, not {value!r}.")
+            raise SetupError(f"{option(name)} takes {form}, not {value!r}.")

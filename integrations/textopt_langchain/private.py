@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from types import FunctionType
 from typing import Any, TypeVar
 
 from langchain_core.runnables import Runnable
@@ -16,6 +17,11 @@ M = TypeVar("M", bound=BaseModel)
 
 # Besides runnables, these hold parts of a graph in their attributes.
 _HOLDERS = {"PregelNode", "StateGraph", "StateNodeSpec", "_TaskFunction", "AgentMiddleware"}
+
+PARALLEL_STEPS = "steps__"
+
+# These stream without calling `generate` or `stream`. The oldest releases may lack them.
+EVENT_STREAM_METHODS = ("_chat_model_stream_v3", "_achat_model_stream_v3")
 
 
 def is_a(value: Any, *class_names: str) -> bool:
@@ -55,6 +61,44 @@ def is_prebuilt_agent(graph: Any, node: str) -> bool:
     function = getattr(graph.nodes[node].bound, "func", None)
     makers = ("create_agent.<locals>", "create_react_agent.<locals>")
     return getattr(function, "__qualname__", "").startswith(makers)
+
+
+def is_dynamic_prompt(holder: Any) -> bool:
+    """Whether a function is the wrapper that `@dynamic_prompt` puts around the user's."""
+    return type(holder) is FunctionType and holder.__qualname__.startswith("dynamic_prompt.")
+
+
+def output_schemas(value: Any) -> list[Any]:
+    """The output schemas that a bound model or a part of a prebuilt agent holds."""
+    if is_a(value, "RunnableBinding"):
+        traced = value.kwargs.get("ls_structured_output_format") or {}
+        if traced.get("kwargs", {}).get("method") == "json_mode":  # the schema is not sent
+            return []
+        return list(filter(None, [value.kwargs.get("response_format"), traced.get("schema")]))
+    if is_a(value, "ToolStrategy", "ProviderStrategy", "AutoStrategy"):
+        return [value.schema]
+    if is_a(value, "_ConfigurableModel"):
+        queued = value._queued_declarative_operations
+        return [args[0] for name, args, _ in queued if name == "with_structured_output" and args]
+    if type(value) is FunctionType and value.__qualname__.startswith("create_react_agent."):
+        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
+        schema = cells["response_format"].cell_contents if "response_format" in cells else None
+        return list(filter(None, [schema[1] if isinstance(schema, tuple) else schema]))
+    return []
+
+
+def context_in(config: Mapping[str, Any]) -> Any:
+    """The `context` of the graph that a config belongs to, if any."""
+    return getattr((config.get("configurable") or {}).get("__pregel_runtime"), "context", None)
+
+
+def as_messages(model: Any, given: Any) -> list[Any]:
+    """Any input of a chat model as messages."""
+    return list(model._convert_input(given).to_messages())
+
+
+def parallel_steps(step: Any) -> Mapping[str, Any]:
+    return getattr(step, PARALLEL_STEPS) if is_a(step, "RunnableParallel") else {}
 
 
 def ends_graph(graph: Any, node: str) -> bool:

@@ -20,13 +20,11 @@ from langchain_core.prompts import (
 
 from textopt_common import chat
 from textopt_common.templates import Template, has_wording
-from textopt_core import Demo, SetupError, format_demos, parse_demos
-from textopt_core.integration import as_text
+from textopt_core import Demo, SetupError, parse_demos
+from textopt_langchain.demos import DEMO, demo_messages
 from textopt_langchain.dialects import OPEN_BRACE, Verbatim, guess_template, read_template
 from textopt_langchain.private import copy_with
 
-# Marks the messages that are demos, in a field that is never sent to a model.
-_DEMO = "textopt_demo"
 _ROLES: dict[Any, tuple[type, ...]] = {
     "system": (SystemMessage, SystemMessagePromptTemplate),
     "user": (HumanMessage, HumanMessagePromptTemplate),
@@ -62,7 +60,7 @@ class EditablePrompt:
             every = [HumanMessagePromptTemplate(prompt=prompt)]
         elif isinstance(prompt, _ROLES["system"]):
             every = [prompt]
-        self._messages = [m for m in every if _DEMO not in getattr(m, "response_metadata", ())]
+        self._messages = [m for m in every if DEMO not in getattr(m, "response_metadata", ())]
         turns = [_turn(message) for message in self._messages]
         self._questions = chat.question_turns(turns)
         # The variables of those turns. An f-string prints a value; other languages look inside it.
@@ -84,7 +82,7 @@ class EditablePrompt:
         self.templates = {name: slot.template for name, slot in self._slots.items()}
         self.texts = {name: template.text for name, template in self.templates.items()}
         if self._place is not None:
-            lines = (getattr(m, "response_metadata", {}).get(_DEMO) for m in every)
+            lines = (getattr(m, "response_metadata", {}).get(DEMO) for m in every)
             self.texts[chat.DEMOS] = "\n".join(filter(None, lines))
 
     def demo_input(self, variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,8 +121,7 @@ class EditablePrompt:
             asked = [messages[i].format(**partials | demo.input) for i in self._questions]
         except (KeyError, TypeError) as error:
             raise SetupError(f"A demo's input lacks the prompt's variables: {error}") from None
-        answer = AIMessage(as_text(demo.output), response_metadata={_DEMO: format_demos([demo])})
-        return [*(copy_with(turn, response_metadata={_DEMO: ""}) for turn in asked), answer]
+        return demo_messages(demo, asked)
 
 
 class EditableFewShot:

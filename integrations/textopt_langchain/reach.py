@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from langchain_core.messages import BaseMessage
+
+from textopt_langchain.interception import IN_MESSAGE, IN_SCHEMAS
 from textopt_langchain.private import is_run_of
+from textopt_langchain.rewriting import RunData, role_of
 from textopt_langchain.sites import Site
-from textopt_langchain.tracing import Call, TraceHandler, text_of
+from textopt_langchain.tracing import TracedCall, TraceHandler, text_of
 
 _BLOCK_TAGS = ("{%", "{{#", "{{^", "{{/")
 _DISTINCTIVE = 20  # A shorter wording turns up in other messages by chance.
@@ -53,24 +57,27 @@ class _Version(NamedTuple):
         return all(each.is_in(own.text for own in self.new.values()) for each in wordings)
 
 
-class Reach:
+class Attribution:
     """Reads the rollouts of one candidate.
 
-    A call is put down to the marked prompt whose run made it. Other texts, and prompts that
-    were formatted without a run, are known by their wording.
+    A call is attributed to the marked prompt whose run made it, and to the targets that were
+    replaced in it. Other texts, and prompts that were formatted without a run, are recognized by
+    their wording.
     """
 
     def __init__(self, sites: Sequence[Site], texts: Mapping[str, str]) -> None:
         self._versions = []
+        self._targets = {site.target.key: site for site in sites if site.target}
         for site in sites:
-            now, tagged = site.texts | site.own(texts), site.templates.items()
+            is_marked = site.kind in ("literal", "schema")
+            now, tagged = site.texts | site.own(texts), () if is_marked else site.templates.items()
             new = {role: Wording(now[role], each.tags) for role, each in tagged}
             old = {r: Wording(t.text, t.tags) for r, t in tagged if t.text != now[r]}
             self._versions.append(_Version(site, new, old))
 
-    def read(self, seen: TraceHandler) -> tuple[dict[Site, list[Call]], list[str]]:
+    def read(self, seen: TraceHandler) -> tuple[dict[Site, list[TracedCall]], list[str]]:
         """The calls that each site reached, and the components whose old text was sent instead."""
-        uses: dict[Site, list[Call]] = {version.site: [] for version in self._versions}
+        uses: dict[Site, list[TracedCall]] = {version.site: [] for version in self._versions}
         calls = [call for call in seen.calls.values() if call.kind == "model"]
         makers = [call.prompt.site if call.prompt else None for call in calls]
         others = [version for number, version in enumerate(self._versions) if number not in makers]
@@ -81,8 +88,9 @@ class Reach:
                 # A marked prompt may also have been formatted without a run.
                 senders, outdated = _senders(call, senders, others if senders else self._versions)
                 suspects += outdated
-            for version in senders:
-                uses[version.site].append(call)
+            replaced = [self._targets[key] for key in _keys(call) if key in self._targets]
+            for site in dict.fromkeys([*(version.site for version in senders), *replaced]):
+                uses[site].append(call)
         stale = [
             version.site.names[role]
             for version, role in suspects
@@ -91,9 +99,34 @@ class Reach:
         ]
         return uses, stale
 
+    def uncovered(self, seen: TraceHandler) -> dict[str | None, str]:
+        """For each graph node, a system message of its own that holds no component's text."""
+        found: dict[str | None, str] = {}
+        for call in seen.calls.values():
+            # A prompt that was found has a component for each system message with any wording.
+            if call.kind == "model" and not (call.prompt and call.prompt.site is not None):
+                for message in call.input:
+                    if role_of(message) == "system" and not self._covers(message):
+                        (data := RunData()).add(seen.inputs)
+                        if (text := text_of(message).strip()) and text not in data.strings:
+                            found.setdefault(call.node, text)
+        return found
+
+    def _covers(self, message: BaseMessage) -> bool:
+        if IN_MESSAGE in message.response_metadata:
+            return True
+        sent = [_squeezed(text_of(message))]
+        return any(each.is_in(sent) for v in self._versions for each in v.new.values())
+
+
+def _keys(call: TracedCall) -> Iterator[str]:
+    for message in call.input:
+        yield from message.response_metadata.get(IN_MESSAGE, ())
+        yield from message.response_metadata.get(IN_SCHEMAS, ())
+
 
 def _senders(
-    call: Call, makers: list[_Version], others: list[_Version]
+    call: TracedCall, makers: list[_Version], others: list[_Version]
 ) -> tuple[list[_Version], list[tuple[_Version, str]]]:
     """The sites whose texts are in a call, and the roles whose old texts are."""
 
@@ -124,13 +157,13 @@ def _senders(
     return senders, outdated
 
 
-def sent_in(call: Call) -> list[str]:
+def sent_in(call: TracedCall) -> list[str]:
     """Each message and tool description of a model call."""
     messages = map(text_of, call.input)
     return [_squeezed(text) for text in (*messages, *map(_description, call.tools))]
 
 
-def _ran_uncopied(site: Site, call: Call) -> bool:
+def _ran_uncopied(site: Site, call: TracedCall) -> bool:
     """Whether the user's own prompt made the call, by a way that rebuilding did not find."""
     prompt = call.prompt
     return bool(site.editable and prompt and is_run_of(site.editable.prompt, prompt.serialized))

@@ -5,41 +5,60 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, Literal
 
-from langchain_core.runnables import RunnableBinding
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.runnables import RunnableBinding, RunnableSequence
 from langchain_core.tools import BaseTool
 
-from textopt_common.templates import Template
+from textopt_common.templates import FString, Template
 from textopt_core import SetupError
-from textopt_core.integration import placeholders
-from textopt_langchain import naming
+from textopt_core.integration import option, placeholders
+from textopt_langchain import functions, naming, private
+from textopt_langchain.definitions import ApplicationCode, Expression
 from textopt_langchain.dialects import Verbatim, guess_template
 from textopt_langchain.handles import TextHandle
+from textopt_langchain.literals import LiteralFinder, PromptLiteral
+from textopt_langchain.options import DiscoveryOptions
+from textopt_langchain.origins import Origin, SourceIndex
 from textopt_langchain.prompts import Editable, is_prompt, read_prompt
-from textopt_langchain.walk import Hop, Walk
+from textopt_langchain.rewriting import Rewriter, Target
+from textopt_langchain.schemas import Description, ModelBinding, descriptions_of
+from textopt_langchain.walk import Hop, Path, Walk
 
 
 @dataclass(eq=False)
 class Site:
     """One prompt, or one plain text with all the places that hold it.
 
+    A new text takes effect through a copy of `editable` or of the `places`, through the `handle`,
+    or by replacing the `target` in each model call.
+
     Attributes:
         names: The component's name for each role within the site, such as "system" or "demos".
         templates: The wording of each role but the demos.
         editable: The prompt or system message, if it is one.
         places: Where a tool description or a constant is held.
+        text: The current text of the target, if an earlier `apply` has changed it.
+        literal: The string of the application's code, if it is one.
+        path: The way from the runnable to the prompt.
         node: The graph node that uses it.
         first: It is given the runnable's own input.
         final: No other prompt runs after it or beside it.
     """
 
-    kind: Literal["prompt", "tool", "constant", "handle"]
+    kind: Literal["prompt", "tool", "constant", "handle", "literal", "schema"]
     names: dict[str, str]
     templates: Mapping[str, Template]
     editable: Editable | None = None
     places: list[Hop] = field(default_factory=list)
     handle: TextHandle | None = None
+    target: Target | None = None
+    text: str | None = None
+    literal: PromptLiteral | None = None
+    is_output_schema: bool = False
+    path: Path = ()
     node: str | None = None
     first: bool = False
     final: bool = False
@@ -49,7 +68,7 @@ class Site:
         """The current text of each role."""
         if self.editable:
             return self.editable.texts
-        return {role: template.text for role, template in self.templates.items()}
+        return {"": self.templates[""].text if self.text is None else self.text}
 
     @property
     def objects(self) -> list[Any]:
@@ -61,12 +80,100 @@ class Site:
         return {role: texts[name] for role, name in self.names.items() if name in texts}
 
 
-def find_sites(walk: Walk, constants: Collection[str], handles: Iterable[TextHandle]) -> list[Site]:
-    """Handles come first, so that they keep their own names."""
-    handled = list(_handles(walk, handles))
-    taken = {site.names[""] for site in handled}
-    tools = [site for site in _tools(walk) if site.names[""] not in taken]
-    return [*handled, *_constants(walk, constants), *_prompts(walk), *tools]
+class Discovery:
+    """Finds the texts of a runnable without running it.
+
+    Attributes:
+        sites: Handles come first, so that they keep their own names.
+    """
+
+    def __init__(self, walk: Walk, options: DiscoveryOptions) -> None:
+        self._code = code = ApplicationCode(walk, options.get("context"), options.get("config"))
+        self._index = SourceIndex(scope.file.name for scope in code.scopes.values())
+        self._finder = LiteralFinder(walk, code, self._index)
+        self._schemas = ModelBinding()
+        self._schemas.add_objects(walk, tools=False)
+        for scope in code.scopes.values():
+            for node in scope.nodes:
+                self._schemas.add_call(Expression(node, scope), code, tools=False)
+        literals = self._finder.literals()
+        handled = list(_handles(walk, options.get("handles", ())))
+        taken = {site.names[""] for site in handled}
+        tools = [site for site in _tools(walk) if site.names[""] not in taken]
+        constants = _constants(walk, options.get("constants", ()), [e.name for e in literals])
+        self.sites = [*handled, *constants, *_prompts(walk), *tools]
+        self.sites += [*self._literal_sites(literals), *self._schema_sites(tools)]
+        for rewriter in sorted((n.value for n in walk.of_type(Rewriter)), key=lambda r: r.created):
+            for site in self.sites:
+                site.text = rewriter.texts.get(site.target, site.text) if site.target else None
+
+    def origins(self, site: Site, role: str) -> list[Origin]:
+        """The literals that hold a text. There are none if they cannot be told."""
+        if (template := site.templates.get(role)) is None:
+            return []
+        names = [*site.names[role].split("."), *(str(hop.name) for hop in site.path)]
+        if literal := site.literal:
+            syntax: str = literal.syntax
+            found = literal.origins or self._index.locate(literal.source, names)
+        else:
+            syntax = (
+                "format" if type(template) is FString else getattr(template, "language", "plain")
+            )
+            found = self._index.locate(template.escape(template.text), names)
+        return [each | {"syntax": syntax} for each in found]
+
+    def binding(self, site: Site) -> ModelBinding:
+        """The output schema and the tools of the model calls that a site's texts go to."""
+        binding = ModelBinding()
+        if site.is_output_schema and isinstance(site.target, Description):
+            binding.outputs[site.target.schema] = self._schemas.outputs[site.target.schema]
+        for tool in (hop.parent for hop in site.places if site.kind == "tool"):
+            binding.add_tool(tool)
+        in_code = self._finder.models.get(id(site.editable.prompt), []) if site.editable else []
+        for model in site.literal.models if site.literal else in_code:
+            binding.add_model(model, self._code, set())
+        if walk := next((w for w in _receivers(site.path) if w.of_type(BaseLanguageModel)), None):
+            binding.add_objects(walk)
+        return binding
+
+    def _literal_sites(self, literals: Iterable[PromptLiteral]) -> Iterator[Site]:
+        """A string that is the text of another site too is left to that site."""
+        templates = [each for site in self.sites for each in site.templates.values()]
+        known = {form for each in templates for form in (each.text, each.escape(each.text))}
+        constants = {site.names[""] for site in self.sites if site.kind == "constant"}
+        for each in literals:
+            if each.name not in constants and known.isdisjoint((each.source, each.target.text)):
+                template = each.target.patterns[0]
+                yield Site(
+                    "literal", {"": each.name}, {"": template}, target=each.target, literal=each
+                )
+
+    def _schema_sites(self, tools: Iterable[Site]) -> Iterator[Site]:
+        """A schema that is bound as a tool has a site for its own description already."""
+        by_description = {}
+        for site in tools:
+            description = Description(site.names[""].removeprefix("tool."), "", site.texts[""])
+            by_description[description] = site
+            if self._schemas.binds_tools_in_code:  # there, a copy of the tool may not be used
+                site.target = description
+        for name, schema in self._schemas.outputs.items():
+            for description, path in descriptions_of(name, schema).items():
+                if (site_of := by_description.get(description)) is None:
+                    template = Verbatim(description.text)
+                    yield (site_of := Site("schema", {"": f"schema.{path}"}, {"": template}))
+                site_of.target, site_of.is_output_schema = description, True
+
+
+def _receivers(path: Path) -> Iterator[Walk]:
+    """What may be given a prompt: the steps after it, or the prebuilt agent that holds it."""
+    for index, (parent, key) in reversed(list(enumerate(path))):
+        if isinstance(parent, RunnableSequence) and key != "last":
+            start = 1 if key == "first" else path[index + 1].key + 2
+            yield from map(Walk, parent.steps[start:])
+        elif type(parent) is FunctionType and not functions.is_application(parent):
+            yield Walk(parent)
+        elif type(parent) is FunctionType or private.is_a(parent, "Pregel"):
+            return
 
 
 def _prompts(walk: Walk) -> Iterator[Site]:
@@ -81,7 +188,8 @@ def _prompts(walk: Walk) -> Iterator[Site]:
             {role: prefix + role for role in editable.texts},
             editable.templates,
             editable,
-            node=next((name for _, name in reversed(naming.graph_nodes(node.path))), None),
+            path=node.path,
+            node=naming.graph_node(node.path),
             first=naming.is_first(node.path),
             final=naming.is_final(node.path, [each.path for each in prompts]),
         )
@@ -102,18 +210,18 @@ def _tools(walk: Walk) -> Iterator[Site]:
             yield Site("tool", {"": f"tool.{name}"}, {"": Verbatim(text)}, places=hops)
 
 
-def _constants(walk: Walk, names: Collection[str]) -> Iterator[Site]:
+def _constants(walk: Walk, names: Collection[str], literals: Collection[str]) -> Iterator[Site]:
     for name in names:
         places = defaultdict(list)
         for node in walk:
             for key, part in node.parts.items():
                 if type(part) is str and (hop := Hop(node.value, key)).name == name:
                     places[part].append(hop)
-        if not places:
+        if not places and name not in literals:
             raise SetupError(
-                f"constants names {name!r}, but no code of the runnable reads a string by that "
-                "name. If it went into a prompt when the runnable was built, that prompt is "
-                "already among texts(runnable)."
+                f"{option('constants')} names {name!r}, but no code of the runnable reads a "
+                "string by that name. If it went into a prompt when the runnable was built, that "
+                "prompt is already among texts(runnable)."
             )
         for text, hops in places.items():
             yield Site("constant", {"": name}, {"": guess_template(text)}, places=hops)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +16,13 @@ from textopt_langchain.handles import TextHandle
 
 _OPTIONS = "_textopt"
 _PREVIEW = 60
+# The plain form of each option that is saved. A context or a config may hold credentials.
+_SAVED: dict[str, Callable[[Any], Any]] = {
+    "constants": list,
+    "handles": lambda handles: {handle.name: handle.default for handle in handles},
+    "rename": dict,
+    "copy_objects": bool,
+}
 
 
 class Texts(dict[str, str]):
@@ -31,18 +38,19 @@ class Texts(dict[str, str]):
         finding: Mapping[str, Any] | None = None,
         kinds: Mapping[str, str] | None = None,
         others: Mapping[str, str] | None = None,
+        sources: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(texts)
         self.finding = dict(finding or {})
-        self._kinds, self._others = kinds or {}, others or {}
+        self._kinds, self._others, self._sources = kinds or {}, others or {}, sources or {}
 
     def __repr__(self) -> str:
-        rows = [("component", "kind", "characters", "text")]
+        rows = [("component", "kind", "characters", "text", "source" if self._sources else "")]
         for name, text in {**self._others, **self}.items():
             kind = self._kinds.get(name, "") + ("" if name in self else " (frozen)")
             line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
             preview = line if len(line) <= _PREVIEW else f"{line[: _PREVIEW - 3]}..."
-            rows.append((name, kind, str(len(text)), preview))
+            rows.append((name, kind, str(len(text)), preview, self._sources.get(name, "")))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -51,7 +59,7 @@ class Texts(dict[str, str]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.json`, `.yaml` or `.yml` file for `apply`."""
-        options = {name: _plain(name, value) for name, value in self.finding.items() if value}
+        options = {n: plain(v) for n, plain in _SAVED.items() if (v := self.finding.get(n))}
         data = {**self, _OPTIONS: options} if options else dict(self)
         if _is_yaml(path):
             text = yaml.dump(data, Dumper=_Dumper, allow_unicode=True, sort_keys=False)
@@ -80,12 +88,6 @@ def _is_yaml(path: str | os.PathLike[str]) -> bool:
     if (suffix := Path(path).suffix.lower()) not in (".json", ".yaml", ".yml"):
         raise SetupError(f"Expected the path of a .json, .yaml or .yml file, not {str(path)!r}.")
     return suffix != ".json"
-
-
-def _plain(option: str, value: Any) -> Any:
-    if option == "handles":
-        return {handle.name: handle.default for handle in value}
-    return {"constants": list, "rename": dict, "copy_objects": bool}[option](value)
 
 
 class _Dumper(yaml.SafeDumper):

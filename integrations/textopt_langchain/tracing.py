@@ -54,7 +54,7 @@ class PromptUse:
 
 
 @dataclass(eq=False)
-class Call:
+class TracedCall:
     """One run of a model, a tool, a retriever or a chain step."""
 
     kind: Literal["model", "tool", "retriever", "step"]
@@ -79,13 +79,14 @@ class TraceHandler(UsageHandler):
     A prompt's metadata does not reach the model's run, so they are paired by what was sent.
     """
 
-    def __init__(self, chain_steps: bool = False) -> None:
+    def __init__(self, inputs: Sequence[Any], chain_steps: bool = False) -> None:
         super().__init__()
-        self.calls: dict[UUID, Call] = {}
+        self.inputs = inputs
+        self.calls: dict[UUID, TracedCall] = {}
         self._chain_steps = chain_steps
         self._prompts: dict[UUID, PromptUse] = {}
         self._rendered: dict[int, PromptUse] = {}  # by the `id` of the value, which each keeps
-        self._receivers: dict[UUID, Call] = {}
+        self._receivers: dict[UUID, TracedCall] = {}
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
         self.note_start(run)
@@ -157,7 +158,7 @@ class TraceHandler(UsageHandler):
     def on_retriever_error(self, error: BaseException, **run: Any) -> None:
         self.note_escape(run)
 
-    def _maker(self, call: Call) -> PromptUse | None:
+    def _maker(self, call: TracedCall) -> PromptUse | None:
         """The prompt run whose messages a model call was sent."""
         sent = [message.content for message in call.input]
         uses = list(self._rendered.values())  # nodes in other threads may add to it meanwhile
@@ -167,7 +168,7 @@ class TraceHandler(UsageHandler):
         # Two prompts may render alike. Of equals, the latest wins.
         return max(reversed(fitting), key=lambda u: (u.parent == call.parent, not u.is_paired))
 
-    def _start(self, kind: Any, serialized: Any, given: Any, run: dict[str, Any]) -> Call:
+    def _start(self, kind: Any, serialized: Any, given: Any, run: dict[str, Any]) -> TracedCall:
         call = self.calls[run["run_id"]] = _call(kind, serialized, given, run)
         return call
 
@@ -177,7 +178,7 @@ class TraceHandler(UsageHandler):
                 call.output = output
 
 
-def _call(kind: Any, serialized: Any, given: Any, run: dict[str, Any]) -> Call:
+def _call(kind: Any, serialized: Any, given: Any, run: dict[str, Any]) -> TracedCall:
     name = run.get("name") or (serialized or {}).get("name") or kind
     node = (run.get("metadata") or {}).get("langgraph_node")
-    return Call(kind, name, given, node, run.get("parent_run_id"))
+    return TracedCall(kind, name, given, node, run.get("parent_run_id"))

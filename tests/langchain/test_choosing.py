@@ -73,8 +73,9 @@ def test_a_frozen_section_survives(agent, options, task):
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
-        ({"components": ["sys"]}, "no text 'sys'. The texts are: 'system', 'tool.look_up'"),
+        ({"components": ["all"]}, "no text 'all'. The texts are: 'system', 'tool.look_up'"),
         ({"components": "system"}, "takes a list"),
+        ({"config": "fast"}, "config takes a dict"),
         ({"handles": ["tone"]}, "list of TextHandle"),
         ({"rename": ["system"]}, "dict of new names"),
         ({"frozen_sections": ["Route"]}, "dict of passages"),

@@ -305,7 +305,7 @@ def test_each_new_text_is_sent_and_seen_and_the_original_is_unchanged(name, llm,
         found.save(tmp_path / "texts.json")
         copy = apply(original, tmp_path / "texts.json")
         assert sent(lambda: call(copy)) == scored
-        assert type(copy) is type(original) or name == "handle_as_a_partial"
+        assert type(copy) is type(original) or name in ("handle_as_a_partial", "structured_output")
         assert texts(copy, **options) == found
         assert sent(lambda: call(original)) == before
         assert texts(original, **options) == seed
@@ -377,11 +377,3 @@ def test_the_builder_of_a_copy_has_the_new_texts(llm):
 def test_an_application_may_be_named_like_a_library(name):
     module = {"__name__": name, "__file__": f"/srv/{name}.py", "PROMPT": PROMPT}
     assert texts(RunnableLambda(eval("lambda row: PROMPT", module)))["system"] == "Be exact."
-
-
-def test_a_description_that_is_only_trace_metadata_is_not_listed(llm):
-    class Ticket(BaseModel):
-        """A routed ticket."""
-
-    chain = PROMPT | llm.with_structured_output(Ticket, method="json_schema")
-    assert list(texts(chain, tools=True)) == ["system", "demos"]

@@ -27,6 +27,8 @@ class Component:
         demos: It holds few-shot examples, not an instruction.
         final: Its step gives the system's output, so a row's reference answer is a demo for it.
         frozen: It is left as it is.
+        context: What reflection is told about the model call that the text goes to, such as its
+            output schema and its tools.
     """
 
     variables: tuple[str, ...] = ()
@@ -35,6 +37,7 @@ class Component:
     demos: bool = False
     final: bool = True
     frozen: bool = False
+    context: str = ""
 
     def objection(self, text: str) -> str | None:
         """Why `text` cannot replace this component, or None if it can."""

@@ -82,6 +82,7 @@ def _langchain(
         frozen=getattr(options, "freeze", ()),
         score=metrics.score,
         expected=reference_column(options),
+        **_langchain_options(options),
     )
     return Target(
         f"{reference}, with LangChain",
@@ -91,6 +92,18 @@ def _langchain(
         suffixes=lambda texts: (".json", ".yaml", ".yml"),
         usage=f"textopt_langchain.apply({reference.rpartition(':')[2]}, {{!r}})",
     )
+
+
+def _langchain_options(options: SimpleNamespace) -> dict[str, Any]:
+    given = {
+        "context": options.context,
+        "config": options.configurable and {"configurable": options.configurable},
+        "components": options.component,
+        "tools": options.tools,
+        "constants": options.constant,
+        "copy_objects": options.copy_objects,
+    }
+    return {name: value for name, value in given.items() if value}
 
 
 def _dspy(

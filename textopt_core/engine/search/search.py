@@ -159,7 +159,7 @@ class Search:
         self.scale.observe(outcomes)
         self.effect.observe(trials, outcomes)
         self.warnings += (w for w in self.task.adapter.review(outcomes) if w not in self.warnings)
-        if len(self.reached) < len(self.components):
+        if not self.reached.issuperset(self.components):
             self.reached.update(step.component for each in outcomes for step in each.steps)
         return outcomes
 
