@@ -248,23 +248,23 @@ class ApplicationCode:
         yield from (Value(value, name) for value in scope.known.get(name, ()))
         is_local = name in scope.assigned or name in scope.known
         for function in (each for each in (scope.node, *scope.nodes) if type(each) in _FUNCTIONS):
-            if name in (parameters := _parameters(function)):
+            if name in _parameters(function):
                 is_local = True
-                yield from self._arguments(function, scope, name, parameters.index(name))
+                yield from self._arguments(function, scope, name)
         if not is_local and name in scope.module:
             yield Value(scope.module[name], name)
 
-    def _arguments(
-        self, function: Any, scope: Scope, name: str, index: int
-    ) -> Iterator[Expression]:
+    def _arguments(self, function: Any, scope: Scope, name: str) -> Iterator[Expression]:
+        """What the calls of any function of this name pass for a parameter."""
         owner, called = scope.file.parents[function], getattr(function, "name", "<lambda>")
+        index = _parameters(function).index(name)
         if isinstance(owner, ast.ClassDef):
             index -= _parameters(function)[0] in ("self", "cls")
             called = owner.name if called == "__init__" else called
-        for call, caller in self._calls.get(called, ()):
-            given = [each.value for each in call.keywords if each.arg == name]
-            for node in given or (call.args[index : index + 1] if index >= 0 else ()):
-                yield Expression(node, caller)
+        end = None if name == getattr(function.args.vararg, "arg", "") else index + 1
+        for call, caller in self._calls.get(called, ()) if index >= 0 else ():
+            named = [each.value for each in call.keywords if each.arg == name]
+            yield from (Expression(node, caller) for node in named or call.args[index:end])
 
     def _attribute(self, owner: Any, name: str) -> list[Definition]:
         is_class = issubclass(type(owner), type)
@@ -359,7 +359,8 @@ def _field_defaults(kind: type) -> dict[str, Any]:
 
 def _parameters(function: Any) -> list[str]:
     given = function.args
-    return [each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs)]
+    every = (*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs)
+    return [each.arg for each in every if each]
 
 
 def _body_nodes(function: Any) -> Iterator[ast.AST]:

@@ -150,7 +150,7 @@ def _site_steps(
 
 def _input_of(site: Site, exchange: Exchange) -> Any:
     """The values of a literal's fields take the place of the message that it rendered."""
-    key, turns, fields = site.target and site.target.key, [], {}
+    key, turns, fields = site.target and site.target.key, [], dict[str, Any]()
     for message in exchange.first.input:
         if own := message.response_metadata.get(IN_MESSAGE, {}).get(key):
             fields |= own

@@ -56,8 +56,7 @@ class InputNeeds:
         if self.whole:
             raise SetupError(
                 f"the chain puts its whole input into {{{self.whole}}}, so the model would be sent "
-                f"a dict. Pass {option('to_input', 'FUNCTION')} with a function that returns the "
-                "row's text."
+                f"a dict. Map the row to its text with {option('to_input', '...')}."
             )
         if missing := [name for name in self.variables if name not in given]:
             need = f"the prompt needs {_listed(missing)}"
@@ -66,8 +65,8 @@ class InputNeeds:
         else:
             return
         raise SetupError(
-            f"{need}, but the row's input has {_listed(given)}. Map the row with "
-            f"{option('to_input', 'FUNCTION')}."
+            f"{need}, but the row's input has {_listed(given)}. "
+            f"Map the row with {option('to_input', '...')}."
         )
 
 

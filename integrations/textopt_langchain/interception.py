@@ -7,7 +7,7 @@ node makes for itself. A call with no `Rewriter` in its config and no demos pass
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, wraps
 from typing import Any
 
@@ -20,6 +20,7 @@ from textopt_langchain import private
 from textopt_langchain.definitions import settings_of
 from textopt_langchain.demos import DEMO, fit_demos
 from textopt_langchain.models import without_retries_or_cache
+from textopt_langchain.patterns import TextPattern, guess_syntax
 from textopt_langchain.rewriting import MessageRewrite, MessageText, Rewriter, RunData, role_of
 from textopt_langchain.schemas import Description, replace_descriptions
 from textopt_langchain.usage import UsageHandler
@@ -101,10 +102,11 @@ class _InterceptedCall:
         """The messages and keyword arguments to send. Those that were passed are not changed."""
         if self._rewriters and messages:
             texts = {t: text for each in self._rewriters for t, text in each.texts.items()}
-            if literals := self._literals(texts):
+            if literals := {t: text for t, text in texts.items() if type(t) is MessageText}:
                 known = (r.data.get(run) for r in self._rewriters for run in self._runs)
                 data = next(filter(None, known), RunData())
-                messages = [self._rewritten(each, literals, data) for each in messages]
+                overrides = self._overrides(literals)
+                messages = [self._rewritten(each, literals, data, overrides) for each in messages]
             if descriptions := {t: text for t, text in texts.items() if type(t) is Description}:
                 arguments, found = replace_descriptions(arguments, descriptions)
                 if keys := [each.key for each in found]:
@@ -113,35 +115,34 @@ class _InterceptedCall:
             messages = fit_demos(messages, arguments)
         return messages, arguments
 
-    def _literals(self, texts: Mapping[Any, str]) -> dict[MessageText, str]:
-        """Leaves out a text that the caller's context or config sets to an extension of it."""
-        config = self._configs[1]
-        settings = settings_of(private.context_in(config), config).values()
-        given = [each for each in settings if type(each) is str]
-
-        def is_overridden(target: MessageText) -> bool:
-            for pattern in target.patterns:
-                for text in given:
-                    found = pattern.find(text, (0, len(text)), lambda span: False, whole=False)
-                    if found and not any(each.is_source(text) for each in target.patterns):
-                        return True
-            return False
-
-        literals = (each for each in texts if isinstance(each, MessageText))
-        return {each: texts[each] for each in literals if not is_overridden(each)}
+    def _overrides(self, targets: Iterable[MessageText]) -> list[TextPattern]:
+        """The texts of the caller's context and config that contain a seed's text, and more."""
+        config, seeds = self._configs[1], [p for each in targets for p in each.patterns]
+        return [
+            TextPattern.of([text], guess_syntax(text))
+            for text in settings_of(private.context_in(config), config).values()
+            if type(text) is str
+            and any(seed.find(text, (0, len(text))) for seed in seeds)
+            and not any(seed.is_form_of(text) for seed in seeds)
+        ]
 
     def _rewritten(
-        self, message: BaseMessage, texts: Mapping[MessageText, str], data: RunData
+        self,
+        message: BaseMessage,
+        texts: Mapping[MessageText, str],
+        data: RunData,
+        overrides: list[TextPattern],
     ) -> BaseMessage:
         """A message comes twice if `stream` falls back on `invoke`, or a model wraps another."""
         role, marks = role_of(message), message.response_metadata
-        if role not in ("system", "human") or IN_MESSAGE in marks or DEMO in marks:
+        is_done = IN_MESSAGE in marks or DEMO in marks
+        if role not in ("system", "human") or is_done or data.holds(message):
             return message
         found: dict[str, dict[str, str]] = {}
 
         def rewrite(content: Any) -> Any:
             if isinstance(content, str):
-                done = MessageRewrite(content, role, texts, data)
+                done = MessageRewrite(content, role, texts, data, overrides)
                 found.update(done.found)
                 return done.text
             if isinstance(content, list):

@@ -35,11 +35,14 @@ from textopt_langchain.rewriting import Extent, MessageText
 from textopt_langchain.walk import Walk
 
 _PROMPT_NAME = re.compile(r"prompt|instruction|system_?(message|msg)", re.IGNORECASE)
-_NOT_A_MODEL = re.compile(r"tool|search|retriev|store", re.IGNORECASE)
+_NOT_A_MODEL = re.compile(r"tool|(?<!re)search|retriev|store", re.IGNORECASE)
 _RUNS = {"invoke", "ainvoke", "stream", "astream", "batch", "abatch"}
 _READS = {"open", "read_text", "get_template", "from_file", "load_prompt"}
-_KEEPS_TEXT = {"strip", "lstrip", "rstrip", "str", "cast", "read", "load", "loads", "safe_load"}
-_KEEPS_TEXT |= {"Template", "from_string", "format_messages", "format_prompt", "replace", "partial"}
+# These functions and methods pass the wording of a text on.
+_KEEPS_TEXT = {"strip", "lstrip", "rstrip", "replace", "str", "list", "cast"}
+_KEEPS_TEXT |= {"read", "load", "loads", "safe_load"}
+_KEEPS_TEXT |= {"Template", "from_string", "partial", "format_messages", "format_prompt"}
+_DEDENTS = {"dedent", "cleandoc"}
 _FILLS: dict[str, Syntax] = {
     "format": "format",
     "format_map": "format",
@@ -76,6 +79,10 @@ class _Use:
         """A lone word such as "Hi" in a user's message is no instruction."""
         is_lone_word = text.words == 1 and not text.tags and self.role != "system"
         return text.words >= _FEWEST_WORDS[self.extent] and not is_lone_word
+
+    def may_list_prompts(self, collection: str) -> bool:
+        """A collection whose items are only quoted in a message holds data, such as documents."""
+        return self.extent is Extent.WHOLE or bool(_PROMPT_NAME.search(collection))
 
     def within(self, extent: Extent) -> _Use:
         syntax = None if extent is Extent.FIELD else self.syntax
@@ -217,7 +224,8 @@ class LiteralFinder:
                 else:
                     follow(entries[key] for key in entries if key in ("text", "messages"))
             case ast.Subscript(base, key) | ast.Call(ast.Attribute(base, "get"), [key, *_]):
-                self._follow(self._code.definitions(expression), use)
+                if isinstance(key, ast.Constant) or use.may_list_prompts(ast.unparse(base)):
+                    self._follow(self._code.definitions(expression), use)
                 if not self._code.values(Expression(base, scope)):
                     name = key.value if isinstance(key, ast.Constant) else ""
                     follow([base], replace(use, keys=use.keys | {str(name)}))
@@ -248,7 +256,7 @@ class LiteralFinder:
         elif name in _FILLS:
             follow(receiver, replace(use, syntax=_FILLS[name]))
             follow(arguments, use.within(Extent.FIELD))
-        elif name in ("dedent", "cleandoc"):
+        elif name in _DEDENTS:
             follow(arguments, replace(use, is_dedented=True))
         elif name in _KEEPS_TEXT:
             is_method = name.endswith(("strip", "replace", "partial")) or not call.args
@@ -280,7 +288,7 @@ class LiteralFinder:
             if role and content and type(role.value) is str and role.value in _ROLES:
                 if _ROLES[role.value] == "system":  # the others are examples or history
                     self._follow([content], replace(use, role="system", extent=Extent.WHOLE))
-            elif use.extent is Extent.WHOLE or _PROMPT_NAME.search(found.name):  # else it is data
+            elif use.may_list_prompts(found.name):
                 self._follow(items.values(), use)
 
     def _read_files(self, path: list[Expression], use: _Use) -> None:
@@ -312,9 +320,7 @@ class LiteralFinder:
     ) -> None:
         if use.keys - {""} and not all(key.lstrip("-").isdigit() for key in use.keys - {""}):
             return  # a string has no such item
-        holder = next(scope.file.holders(node, scope.node), "")
-        is_listed = not holder or holder.lower().endswith(("messages", "msgs"))
-        name = ".".join(filter(None, [scope.name, (use.role or "prompt") if is_listed else holder]))
+        name = ".".join(filter(None, [scope.name, _variable(node, scope) or use.role or "prompt"]))
         self._add(_Source(pieces, name, use, scope.file.origin(node)))
 
     def _add(self, source: _Source) -> None:
@@ -389,6 +395,23 @@ def _with_lookups(node: ast.AST, scope: Scope) -> ast.AST:
         case ast.Attribute(_, "get"):
             return _with_lookups(parents[parents[node]], scope)
     return node
+
+
+def _variable(node: ast.AST, scope: Scope) -> str:
+    """The variable or keyword that a literal is the text of. Nothing if it is used in place."""
+    while (parent := scope.file.parents[node]) is not scope.node or isinstance(parent, ast.Module):
+        match parent:
+            case ast.Assign([target, *_]) | ast.AnnAssign(target) | ast.AugAssign(target):
+                return last_name(target)
+            case ast.keyword(str(name)) if _PROMPT_NAME.search(name):
+                return name
+            case ast.Call(function) if not _message(parent) and not _template_class(parent):
+                if last_name(function) not in (*_KEEPS_TEXT, *_FILLS, *_DEDENTS, "join"):
+                    break
+            case _ if _message(parent) or isinstance(parent, ast.stmt | ast.Module):
+                break
+        node = parent
+    return ""
 
 
 def _is_model_name(name: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import linecache
 import os
+import re
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -77,9 +78,9 @@ class PythonFile:
             syntax="plain",
         )
 
-    def holders(self, node: ast.AST, inside: ast.AST | None = None) -> Iterator[str]:
+    def holders(self, node: ast.AST) -> Iterator[str]:
         """The variables, classes and functions around a node, from the innermost outwards."""
-        while (parent := self.parents.get(node)) and parent is not inside:
+        while parent := self.parents.get(node):
             node = parent
             if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
                 target = node.targets[0] if isinstance(node, ast.Assign) else node.target
@@ -174,15 +175,18 @@ class SourceIndex:
         self._reached = list(dict.fromkeys(reached))
 
     def files_named(self, words: Collection[str]) -> list[Path]:
-        """The prompt files that some strings name, with or without their folders and suffixes."""
+        """The prompt files whose names can be put together from some strings.
+
+        Of files with the same name, it is the one with most of its folders among the strings.
+        """
         given = [Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
-        names = {part for word in words for part in Path(word).parts}
-        found: dict[str, list[tuple[int, Path]]] = {}
-        for path in dict.fromkeys([*filter(_is_prompt_file, given), *self._prompt_files]):
-            stem = path.name.partition(".")[0]
-            if path.name in names or stem in names:
-                found.setdefault(stem, []).append((len(names & {*path.parts, path.suffix}), path))
-        return [max(each, key=lambda scored: scored[0])[1] for each in found.values()]
+        parts = {part for word in words for part in Path(word).parts}
+        name = re.compile(f"(?:{'|'.join(map(re.escape, parts))}){{1,4}}")
+        found: dict[str, list[Path]] = {}
+        for path in [*filter(_is_prompt_file, given), *self._prompt_files]:
+            if name.fullmatch(path.name):
+                found.setdefault(path.name, []).append(path)
+        return [max(same, key=lambda path: len(parts & {*path.parts})) for same in found.values()]
 
     def locate(self, value: str, names: Sequence[str]) -> list[Origin]:
         """The one literal that a string came from, or nothing if that cannot be told.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from string import Formatter
 from typing import Literal, NamedTuple, Self, TypeAlias
 
@@ -31,6 +31,12 @@ class Occurrence(NamedTuple):
 
     span: Span
     fields: list[Span]
+
+    @property
+    def fixed(self) -> list[Span]:
+        """Where its fixed texts stand."""
+        edges = [self.span[0], *chain(*self.fields), self.span[1]]
+        return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 @dataclass(unsafe_hash=True)
@@ -72,9 +78,12 @@ class TextPattern:
                 return f"it must have the template variable {tag} exactly {count} times"
         return lost_tags(self.tags, "\0".join(fields))
 
-    def is_source(self, source: str) -> bool:
-        """Whether a string is this very template, with or without its escapes."""
-        return re.sub(r"[{}%$\s]", "", source) == re.sub(r"[{}%$\s]", "", self.text)
+    def is_form_of(self, text: str) -> bool:
+        """Whether a string is this very template, with or without its escapes, or a rendering."""
+        if _without_escapes(text) == _without_escapes(self.text):
+            return True
+        is_filled = not any(tag in text for tag in self.tags)
+        return is_filled and bool(self.find(text, (0, len(text)), whole=True))
 
     def render(self, text: str, values: Sequence[str]) -> str:
         """A revision, filled with the values that this template's fields had, in their order."""
@@ -89,7 +98,12 @@ class TextPattern:
         return self._own_tag.sub(fill, text)
 
     def find(
-        self, sent: str, within: Span, is_data: Callable[[Span], bool], *, whole: bool
+        self,
+        sent: str,
+        within: Span,
+        is_data: Callable[[Span], bool] = lambda span: False,
+        *,
+        whole: bool = False,
     ) -> Occurrence | None:
         """The first rendering in a part of `sent`, without the white space around it.
 
@@ -97,24 +111,22 @@ class TextPattern:
             is_data: Says which passages came from outside the program, and so are no fixed text.
             whole: The rendering must fill that part.
         """
-        fixed = self._stripped
         start, end = self._trim(sent, within)
         spans: list[Span] = []
-        for index, part in enumerate(fixed):
-            is_first, is_last = index == 0, index == len(fixed) - 1
+        for index, part in enumerate(self._stripped):
+            is_first, is_last = index == 0, index == len(self._stripped) - 1
             position = spans[-1][1] if spans else start
-            options = (
-                [(edge := start if is_first else end, edge)]
-                if not part
-                else [each for each in occurrences(part, sent, position, end) if not is_data(each)]
-            )
+            at_end = occurrences(part, sent, max(position, end - len(part)), end)
+            options = occurrences(part, sent, position, end)
             if is_first and whole:
-                options = [each for each in options if each[0] == start]
-            if is_last and (whole or (options and not is_first and options[-1][1] == end)):
-                options = [each for each in options if each[1] == end]
-            if not options:
+                options = occurrences(part, sent, start, min(start + len(part), end))
+            elif is_last and not is_first:
+                options = at_end if whole else chain(at_end, options)
+            if (span := next((s for s in options if not part or not is_data(s)), None)) is None:
                 return None
-            spans.append(options[0])
+            spans.append(span)
+        if whole and spans[-1][1] != end:
+            return None
         fields = [(left[1], right[0]) for left, right in pairwise(spans)]
         return Occurrence((spans[0][0], spans[-1][1]), fields)
 
@@ -160,6 +172,10 @@ def guess_syntax(source: str) -> Syntax:
     if re.search(r"\{%.*?%\}|\{\{ *[\w.]+ *(\|.*?)?\}\}", source):
         return "jinja2"
     return "percent" if re.search(r"%\(\w+\)s", source) else "plain"
+
+
+def _without_escapes(text: str) -> str:
+    return re.sub(r"[{}%$\s]", "", text)
 
 
 def _split(source: str, syntax: Syntax) -> list[str]:

@@ -107,8 +107,8 @@ class Attribution:
             if call.kind == "model" and not (call.prompt and call.prompt.site is not None):
                 for message in call.input:
                     if role_of(message) == "system" and not self._covers(message):
-                        (data := RunData()).add(seen.inputs)
-                        if (text := text_of(message).strip()) and text not in data.strings:
+                        text = text_of(message).strip()
+                        if text and text not in RunData(seen.inputs).strings:
                             found.setdefault(call.node, text)
         return found
 

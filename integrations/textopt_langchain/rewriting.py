@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import enum
 import time
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, is_dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from pydantic import BaseModel
@@ -53,43 +52,73 @@ class MessageText:
         return digest(self.text)
 
 
-@dataclass
 class RunData:
-    """The strings that entered a run from outside its code. They are never taken for prompts.
+    """The texts that entered a run from outside its code. They are never taken for prompts.
 
     Attributes:
-        system: The contents of the system messages among them.
+        strings: Those of its input, and of what its tools, retrievers and models returned.
+        has_history: `add_history` has been called.
     """
 
-    strings: set[str] = field(default_factory=set)
-    system: set[str] = field(default_factory=set)
-    has_history: bool = False
+    def __init__(self, given: Any = None) -> None:
+        self.strings: set[str] = set()
+        self.has_history = False
+        self._system: set[str] = set()
+        self._history: dict[Any, BaseMessage] = {}
+        self.add(given)
 
-    def add(self, value: Any, *, only_messages: bool = False, depth: int = _DEEPEST_DATA) -> None:
-        parts: Collection[Any] = ()
-        if isinstance(value, str):
-            self.strings.update(() if only_messages else [value.strip()])
-        elif isinstance(value, BaseMessage):
-            self.add([value.content, getattr(value, "tool_calls", ())])
-            self.system.update([value.text.strip()] if role_of(value) == "system" else ())
-        elif isinstance(value, Mapping | list | tuple):
-            parts = list(value.values() if isinstance(value, Mapping) else value)
-            if any(type(each) is str and each in ("system", "developer") for each in parts):
-                self.system.update(each.strip() for each in parts if isinstance(each, str))
-        elif isinstance(value, BaseModel | Document) or hasattr(value, "__dataclass_fields__"):
-            parts = list(getattr(value, "__dict__", {}).values())
-        for each in parts if depth else ():
-            self.add(each, only_messages=only_messages, depth=depth - 1)
+    def add(self, value: Any) -> None:
+        for each in _nested(value):
+            if isinstance(each, str):
+                self.strings.add(each.strip())
+            elif isinstance(each, BaseMessage) and role_of(each) == "system":
+                self._system.add(each.text.strip())
+            elif isinstance(each, dict | list | tuple):
+                texts = [part.strip() for part in _parts(each) if isinstance(part, str)]
+                self._system.update(texts if {"system", "developer"} & {*texts} else ())
+
+    def add_history(self, state: Any) -> None:
+        """Note the messages that the first step is given, which a checkpointer may have kept.
+
+        They are known by identity, since the code may write a prompt with the same text again.
+        A system message that is not in this run's input is one that the code stored earlier.
+        """
+        self.has_history = True
+        for each in _nested(state):
+            if isinstance(each, BaseMessage) and (
+                role_of(each) != "system" or each.text.strip() in self._system
+            ):
+                self._history[each.id or id(each)] = each
+        self._system -= {each.text.strip() for each in self._history.values()}
+
+    def holds(self, message: BaseMessage) -> bool:
+        return (message.id or id(message)) in self._history
 
     def spans(self, sent: str, role: str) -> list[Span]:
         """Where they stand in a message. A system message starts with data only if it is data."""
+        quoted = {each.text.strip() for each in self._history.values()} - {sent.strip()}
         return [
             span
-            for text in list(self.strings)  # nodes in other threads may add to it meanwhile
-            if text
+            for text in (self.strings | quoted) - {""}
             for span in occurrences(text, sent, 0, len(sent))
-            if role != "system" or text in self.system or sent[: span[0]].strip()
+            if role != "system" or text in self._system or sent[: span[0]].strip()
         ]
+
+
+def _nested(value: Any, depth: int = _DEEPEST_DATA) -> Iterator[Any]:
+    yield value
+    for each in _parts(value) if depth else ():
+        yield from _nested(each, depth - 1)
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, BaseMessage):
+        return [value.content, getattr(value, "tool_calls", ())]
+    if isinstance(value, BaseModel) or is_dataclass(type(value)):
+        value = getattr(value, "__dict__", {})
+    if isinstance(value, dict | list | tuple):
+        return list(value.values() if isinstance(value, dict) else value)
+    return []
 
 
 Target: TypeAlias = MessageText | Description
@@ -114,10 +143,9 @@ class Rewriter(BaseCallbackHandler):
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
         if (data := self.data.get(run.get("parent_run_id"))) is None:
-            (data := RunData()).add(inputs)
+            data = RunData(inputs)
         elif not data.has_history and "langsmith:hidden" not in (run.get("tags") or ()):
-            data.has_history = True  # the first node's state has the checkpointed messages
-            data.add(inputs, only_messages=True)
+            data.add_history(inputs)
         self.data[run["run_id"]] = data
 
     def on_tool_start(self, serialized: Any, input_str: Any, **run: Any) -> None:
@@ -154,14 +182,23 @@ def role_of(message: BaseMessage) -> str:
 class MessageRewrite:
     """One text of a message, with each of the seed's templates in it rendered from the candidate.
 
+    Args:
+        overrides: The caller's own prompts, which stay as they are.
+
     Attributes:
         found: The values of the fields of each target that it holds, by the target's key.
     """
 
     def __init__(
-        self, sent: str, role: str, texts: Mapping[MessageText, str], data: RunData
+        self,
+        sent: str,
+        role: str,
+        texts: Mapping[MessageText, str],
+        data: RunData,
+        overrides: Sequence[TextPattern],
     ) -> None:
         self._sent, self._role, self._texts, self._data = sent, role, texts, data
+        self._overrides = overrides
         # An outer text must be matched before those in its fields, and a long one before its parts.
         self._targets = sorted(
             (each for each in texts if each.role in (None, role)),
@@ -209,4 +246,7 @@ class MessageRewrite:
 
     @cached_property
     def _data_spans(self) -> list[Span]:
-        return self._data.spans(self._sent, self._role)
+        own = filter(
+            None, (each.find(self._sent, (0, len(self._sent))) for each in self._overrides)
+        )
+        return [*self._data.spans(self._sent, self._role), *(s for each in own for s in each.fixed)]

@@ -22,9 +22,11 @@ from textopt_langchain.definitions import ApplicationCode, Definition, Expressio
 from textopt_langchain.origins import last_name
 from textopt_langchain.walk import Walk
 
-# The keyword arguments in which providers' chat models take an output schema or tools.
-_OUTPUT_ARGUMENTS = ("response_format", "output_config", "output_format", "format", "text")
-_OUTPUT_ARGUMENTS += ("response_schema", "response_json_schema")
+# The keyword arguments in which providers' chat models take an output schema.
+_OUTPUT_ARGUMENTS = (
+    *("response_format", "output_config", "output_format", "format", "text"),
+    *("response_schema", "response_json_schema"),
+)
 _VALUE_KEYWORDS = ("default", "const", "enum", "examples")  # These hold data, not schemas.
 _NAME_MAPS = ("properties", "$defs", "definitions")
 

@@ -55,7 +55,7 @@ class Configuration(BaseModel):
 
 
 def shape(*names, **options):
-    return lambda make: SHAPES.setdefault(make.__name__, (make, list(names), options))
+    return lambda make: SHAPES.setdefault(make.__name__, (make, list(names), options))[0]
 
 
 def say(llm, *messages):
@@ -156,16 +156,16 @@ def template_in_a_cached_factory(llm):
     return graph_of(node=lambda state: {"answer": make().invoke(state).text})
 
 
-@shape("system.prompt")
+@shape("turn.system")
 def dynamic_prompt_of_an_agent(llm):
     @dynamic_prompt
-    def system(request):
+    def turn(request):
         return f"Help, in turn {len(request.messages)}."
 
-    return RunnableLambda(lambda row: {"messages": ["x"]}) | create_agent(llm, middleware=[system])
+    return RunnableLambda(lambda row: {"messages": ["x"]}) | create_agent(llm, middleware=[turn])
 
 
-@shape("node.prompt")
+@shape("node.system_prompt")
 def agent_made_in_a_node_with_its_own_thread(llm):
     def node(state):
         agent = create_agent(llm, system_prompt="Be the expert.", checkpointer=InMemorySaver())
@@ -199,7 +199,7 @@ def bodies(server, run):
 
 
 def check_round_trip(original, names, options, server, tmp_path):
-    """The texts are found, a rollout sends the new ones, and so does the copy but not the original."""
+    """The texts are found, and a rollout and the copy send the new ones. The original does not."""
     found = texts(original, **options)
     assert sorted(found) == sorted(names)
     assert not server.requests
@@ -321,6 +321,10 @@ def test_the_winner_is_sent_with_any_context_that_does_not_set_the_text(task, ll
     own = {"callbacks": [BaseCallbackHandler()], "configurable": {"user": "al"}}
     for context, sent in (
         (Context(team="sales"), winner.replace("{team}", "sales")),
+        (
+            Context(team="Route the ticket for me."),
+            winner.replace("{team}", "Route the ticket for me."),
+        ),
         (Context("Sort it for {team}."), "Sort it for support."),
         (Context(f"{ROUTE} Use French."), "Route the ticket for support. Use French."),
     ):
@@ -374,6 +378,23 @@ def test_a_rows_own_text_is_never_rewritten(llm, server, text):
     first, second, _, later = (request.turns for request in server.requests)
     assert first == [("system", f"New.{text}"), ("user", f"Case: {text}")]
     assert second == later[:1] == [("user", text)]
+
+
+def test_a_prompt_that_the_state_keeps_is_rewritten_in_every_turn(llm, server):
+    def start(state):
+        return {"messages": [] if len(state["messages"]) > 1 else [SystemMessage(RULES)]}
+
+    nodes = {"start": start, "ask": lambda state: say(llm, *state["messages"])}
+    copy = apply(graph_of({"checkpointer": InMemorySaver()}, **nodes), {"RULES": "New."})
+    for text in ("one", "two"):
+        copy.invoke({"messages": [text]}, {"configurable": {"thread_id": "mine"}})
+        assert server.requests[-1].turns[1] == ("system", "New.")
+
+
+def test_a_rows_copy_of_the_system_prompt_stays_beside_the_new_one(llm, server):
+    graph = graph_of(node=lambda state: say(llm, SystemMessage(RULES), *state["messages"]))
+    apply(graph, {"RULES": "New."}).invoke({"messages": [("system", RULES), ("user", RULES)]})
+    assert [text for _, text in server.requests[-1].turns] == ["New.", RULES, RULES]
 
 
 def test_what_a_tool_or_a_model_returned_is_never_rewritten(llm, server):
