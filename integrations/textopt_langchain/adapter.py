@@ -22,7 +22,8 @@ from textopt_core import (
     SetupError,
     Step,
 )
-from textopt_core.integration import name_of, option, without_reasoning
+from textopt_core.integration import as_async, name_of, option, without_reasoning
+from textopt_langchain import private
 from textopt_langchain.built import UserBuilt
 from textopt_langchain.chain import merged_config
 from textopt_langchain.definitions import settings_of
@@ -177,7 +178,7 @@ class LangChainAdapter(ScoredAdapter):
     async def rollout(
         self, candidate: Mapping[str, str], datum: Any, context: RolloutContext
     ) -> Rollout:
-        plan, isolation, runnable = self._prepared(tuple(candidate.items()))
+        plan, isolation, runnable, is_sync_only = self._prepared(tuple(candidate.items()))
         if isolation.is_needed:
             runnable = plan.configure(plan.walk.rebuild(isolation.added_to(plan.changes)))
         given = self.reader.input(datum)
@@ -190,9 +191,10 @@ class LangChainAdapter(ScoredAdapter):
             config = merged_config(merged_config(self._config, plan.config), config)
         # Nodes may assign to the context, so each rollout has its own.
         more = {} if self._context is None else {"context": copy.copy(self._context)}
+        invoke = as_async(runnable.invoke) if is_sync_only else runnable.ainvoke
         with seen:
             for turn in turns:
-                output = await runnable.ainvoke(own_copy(turn), config, **more)
+                output = await invoke(own_copy(turn), config, **more)
         seen.add_unseen_models()
         output = without_reasoning(output)
         output = without_reasoning(self._to_output(output)) if self._to_output else output
@@ -214,14 +216,16 @@ class LangChainAdapter(ScoredAdapter):
         finally:
             var_child_runnable_config.reset(inherited)
 
-    def _prepare(self, texts: tuple[tuple[str, str], ...]) -> tuple[CandidatePlan, Isolation, Any]:
+    def _prepare(
+        self, texts: tuple[tuple[str, str], ...]
+    ) -> tuple[CandidatePlan, Isolation, Any, bool]:
         """A candidate's runnable is shared by its rollouts, unless it remembers things."""
         intercept_chat_models()
         plan = self._system.plan(dict(texts))
         plan.changes.swaps |= models_without_retries(plan.walk)
         isolation = Isolation(plan.walk, self._make_store)
         shared = None if isolation.is_needed else plan.configure(plan.walk.rebuild(plan.changes))
-        return plan, isolation, shared
+        return plan, isolation, shared, any(private.is_sync_only(n.value) for n in plan.walk)
 
 
 def _uncovered_prompt(step: Step) -> RunWarning:
@@ -230,7 +234,7 @@ def _uncovered_prompt(step: Step) -> RunWarning:
         "uncovered_prompt",
         f"{sender} sent a system prompt that no component covers, so it is not optimized: "
         f"{textwrap.shorten(str(step.output), 80, placeholder='...')!r}. If a variable of "
-        f"your code holds it, name that with {option('constants')}. Or: {HOW_TO_USE}",
+        f"your code holds it, name that with {option('constants', '...')}. Or: {HOW_TO_USE}",
     )
 
 

@@ -92,8 +92,8 @@ class EditableChain:
             )
             raise SetupError(
                 f"{name!r} cannot be changed safely: {reason}, so a copy would drift from the "
-                f"original.{allow} Leave it out with {option('frozen')} or "
-                f"{option('components')}. Or: {HOW_TO_USE}"
+                f"original.{allow} Leave it out with {option('frozen', '...')} or "
+                f"{option('components', '...')}. Or: {HOW_TO_USE}"
             )
 
     def changes(self, texts: Mapping[str, str]) -> Changes:

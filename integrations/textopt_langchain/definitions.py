@@ -63,6 +63,8 @@ class Scope:
     def __init__(self, file: PythonFile, node: ast.AST, module: Mapping[str, Any]) -> None:
         self.file, self.node, self.module = file, node, module
         self.name: str = getattr(node, "name", "")
+        if self.name in ("__init__", "__call__"):
+            self.name = getattr(file.parents[node], "name", self.name)
         self.nodes = [] if node is file.tree else list(_body_nodes(node))
         self.known: dict[str, list[Any]] = defaultdict(list)
         self.assigned: dict[str, list[ast.AST]] = defaultdict(list)
@@ -88,7 +90,7 @@ class Scope:
                 self.extended.add(last_name(target))
             case ast.Call(ast.Attribute(target, "append" | "extend" | "insert"), [*_, value]):
                 self._assign(target, value)
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
                 self.assigned[name].append(node)
             case ast.Import() | ast.ImportFrom():
                 for name, value in _imports(node, self.module):
@@ -269,7 +271,7 @@ class ApplicationCode:
     def _attribute(self, owner: Any, name: str) -> list[Definition]:
         is_class = issubclass(type(owner), type)
         if issubclass(type(owner), enum.Enum) and name == "value":
-            return [Value(owner.value, owner.name)]
+            return [Value(owner.value, f"{type(owner).__name__}.{owner.name}")]
         if is_class and name in (defaults := _field_defaults(owner)):
             is_factory = type(default := defaults[name]) is FunctionType
             return self._returned(default) if is_factory else [Value(default, name)]

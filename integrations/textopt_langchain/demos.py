@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from textopt_core import Demo, format_demos, parse_demos
 from textopt_core.integration import as_text
-from textopt_langchain.private import copy_with
+from textopt_langchain import private
 from textopt_langchain.schemas import object_schema, output_schema, tool_name
 
 DEMO = "textopt_demo"
@@ -33,9 +33,11 @@ def fit_demos(messages: list[BaseMessage], arguments: Mapping[str, Any]) -> list
     A demo whose answer cannot take that form is left out.
     """
     tools = {tool_name(each): each for each in arguments.get("tools") or ()}
+    schema = output_schema(arguments)
     is_forced = arguments.get("tool_choice") not in (None, "auto", "none", {"type": "auto"})
-    forced = next(iter(tools)) if is_forced and len(tools) == 1 else None
-    schema = object_schema(tools[forced]) if forced else output_schema(arguments)
+    is_forced |= private.STRUCTURED_OUTPUT in arguments  # Ollama has no `tool_choice`
+    forced = next(iter(tools)) if is_forced and len(tools) == 1 and not schema else None
+    schema = object_schema(tools[forced]) if forced else schema
     if not tools and not schema:
         return messages
     fitted: list[BaseMessage] = []
@@ -102,7 +104,7 @@ def _question(message: BaseMessage) -> BaseMessage:
         blocks = (_uncached(each) if isinstance(each, dict) else each for each in content)
         content = [each for each in blocks if each != {}]
     extra = _uncached(message.additional_kwargs)
-    return copy_with(
+    return private.copy_with(
         message, content=content, additional_kwargs=extra, response_metadata={DEMO: ""}
     )
 

@@ -49,11 +49,11 @@ class InPlace:
         if not self._chain.texts:
             raise SetupError(
                 "No prompt was found in the runnable, in its code or in its prompt files. Name a "
-                f"string with {option('constants')}, or pass build_runnable= and seed_candidate=. "
+                f"string with {option('constants', '...')}, or pass build_runnable= and seed_candidate=. "
                 f"Or: {HOW_TO_USE}"
             )
         if not self.seed_candidate:
-            advice = f"Use {option('components')} or {option('tools', True)}"
+            advice = f"Use {option('components', '...')} or {option('tools', True)}"
             raise SetupError(f"No text is chosen. {advice}:\n{self.table({})}")
 
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:

@@ -52,7 +52,7 @@ _FILLS: dict[str, Syntax] = {
 }
 _ROLES = {"system": "system", "developer": "system", "user": "human", "human": "human"}
 _ROLES |= {"assistant": "ai", "ai": "ai", "tool": "tool", "placeholder": "history"}
-_MESSAGE_CLASS = re.compile(r"(System|Human|AI|Tool)Message(PromptTemplate)?")
+_MESSAGE_CLASS = re.compile(r"(System|Human|AI|Tool)Message")
 # The less sure it is that a string is an instruction, the more words it needs.
 _FEWEST_WORDS = {Extent.WHOLE: 1, Extent.PART: 2, Extent.FIELD: 5}
 
@@ -62,7 +62,8 @@ class _Use:
     """What happens to a string between the expression at hand and the model.
 
     Attributes:
-        keys: The items that are taken from it, if it is a dict or a parsed file.
+        keys: The items that are taken from it, if it is a dict or a parsed file. "" stands for
+            an index, or a key that is not a constant.
         model: The model or chain that it is passed to, if that is known.
         is_guess: Only a name such as `prompt` suggests that it reaches a model.
     """
@@ -215,20 +216,24 @@ class LiteralFinder:
                 follow(items)
             case ast.ListComp(item) | ast.GeneratorExp(item):
                 follow([item])
-            case ast.Dict(_, values):
+            case ast.Dict(_, values) if "" in use.keys:
+                follow(values)
+            case ast.Dict() if use.keys:
+                follow(value for key, value in _entries(node).items() if key in use.keys)
+            case ast.Dict():
                 entries = _entries(node)
-                if use.keys:  # "" stands for a key that is not a constant
-                    follow(
-                        values if "" in use.keys else [entries[k] for k in entries if k in use.keys]
-                    )
-                else:
-                    follow(entries[key] for key in entries if key in ("text", "messages"))
+                for key, value in entries.items():
+                    if key == "messages" or (key == "text" and "type" in entries):
+                        follow([value])
+                    elif use.model:  # the variables of a chain's prompt
+                        follow([value], replace(use.within(Extent.FIELD), role=None))
             case ast.Subscript(base, key) | ast.Call(ast.Attribute(base, "get"), [key, *_]):
                 if isinstance(key, ast.Constant) or use.may_list_prompts(ast.unparse(base)):
                     self._follow(self._code.definitions(expression), use)
                 if not self._code.values(Expression(base, scope)):
                     name = key.value if isinstance(key, ast.Constant) else ""
-                    follow([base], replace(use, keys=use.keys | {str(name)}))
+                    name = name if isinstance(name, str) else ""
+                    follow([base], replace(use, keys=use.keys | {name}))
             case ast.Call():
                 self._call(node, scope, use)
             case _:
@@ -248,8 +253,8 @@ class LiteralFinder:
             self._read_files([Expression(each, scope) for each in (*receiver, *call.args[:1])], use)
         elif kind := _template_class(call):
             named = [k.value for k in call.keywords if k.arg in ("template", "messages")]
-            role = "system" if kind.startswith("System") else use.role
-            if not kind.startswith("AI"):
+            role = _ROLES.get(kind.removesuffix("MessagePromptTemplate").lower(), use.role)
+            if role != "ai":
                 follow(
                     call.args[:1] or named, replace(use, role=role, syntax=_template_syntax(call))
                 )
@@ -261,6 +266,8 @@ class LiteralFinder:
         elif name in _KEEPS_TEXT:
             is_method = name.endswith(("strip", "replace", "partial")) or not call.args
             follow(receiver if is_method else call.args[-1:] if name == "cast" else call.args[:1])
+        elif name == "getenv":
+            follow(arguments[1:])
         elif name == "join":
             follow(arguments, use.within(Extent.PART))
         elif name in _RUNS:  # a prompt passes its text on, and a model does not
@@ -318,7 +325,7 @@ class LiteralFinder:
     def _add_literal(
         self, pieces: tuple[str, ...], node: ast.expr, scope: Scope, use: _Use
     ) -> None:
-        if use.keys - {""} and not all(key.lstrip("-").isdigit() for key in use.keys - {""}):
+        if use.keys - {""}:
             return  # a string has no such item
         name = ".".join(filter(None, [scope.name, _variable(node, scope) or use.role or "prompt"]))
         self._add(_Source(pieces, name, use, scope.file.origin(node)))
@@ -405,6 +412,8 @@ def _variable(node: ast.AST, scope: Scope) -> str:
                 return last_name(target)
             case ast.keyword(str(name)) if _PROMPT_NAME.search(name):
                 return name
+            case ast.Call() if _template_class(parent).endswith("MessagePromptTemplate"):
+                break
             case ast.Call(function) if not _message(parent) and not _template_class(parent):
                 if last_name(function) not in (*_KEEPS_TEXT, *_FILLS, *_DEDENTS, "join"):
                     break
@@ -432,7 +441,7 @@ def _message(node: ast.AST) -> tuple[str, ast.expr] | None:
         case ast.Call(function, args, keywords):
             kind = _MESSAGE_CLASS.fullmatch(last_name(function))
             contents = args[:1] or [each.value for each in keywords if each.arg == "content"]
-            if kind and not kind[2] and contents:
+            if kind and contents:
                 return _ROLES[kind[1].lower()], contents[0]
     return None
 

@@ -19,6 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 _HOLDERS = {"PregelNode", "StateGraph", "StateNodeSpec", "_TaskFunction", "AgentMiddleware"}
 
 PARALLEL_STEPS = "steps__"
+STRUCTURED_OUTPUT = "ls_structured_output_format"  # `with_structured_output` binds this argument.
 
 # These stream without calling `generate` or `stream`. The oldest releases may lack them.
 EVENT_STREAM_METHODS = ("_chat_model_stream_v3", "_achat_model_stream_v3")
@@ -68,10 +69,21 @@ def is_dynamic_prompt(holder: Any) -> bool:
     return type(holder) is FunctionType and holder.__qualname__.startswith("dynamic_prompt.")
 
 
+def is_sync_only(value: Any) -> bool:
+    """Whether a value is an agent's middleware that fails under `ainvoke`."""
+    kinds = type(value).__mro__
+    if not (base := next((kind for kind in kinds if kind.__name__ == "AgentMiddleware"), None)):
+        return False
+    own = {name for kind in kinds[: kinds.index(base)] for name in vars(kind)}
+    return any(
+        hook in own and f"a{hook}" not in own for hook in ("wrap_model_call", "wrap_tool_call")
+    )
+
+
 def output_schemas(value: Any) -> list[Any]:
     """The output schemas that a bound model or a part of a prebuilt agent holds."""
     if is_a(value, "RunnableBinding"):
-        traced = value.kwargs.get("ls_structured_output_format") or {}
+        traced = value.kwargs.get(STRUCTURED_OUTPUT) or {}
         if traced.get("kwargs", {}).get("method") == "json_mode":  # the schema is not sent
             return []
         return list(filter(None, [value.kwargs.get("response_format"), traced.get("schema")]))

@@ -103,8 +103,9 @@ class Attribution:
         """For each graph node, a system message of its own that holds no component's text."""
         found: dict[str | None, str] = {}
         for call in seen.calls.values():
-            # A prompt that was found has a component for each system message with any wording.
-            if call.kind == "model" and not (call.prompt and call.prompt.site is not None):
+            maker = call.prompt.site if call.prompt else None
+            is_covered = maker is not None and "system" in self._versions[maker].new
+            if call.kind == "model" and not is_covered:
                 for message in call.input:
                     if role_of(message) == "system" and not self._covers(message):
                         text = text_of(message).strip()

@@ -237,6 +237,19 @@ def _described(schema: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, 
                 yield from _described(each, path)
 
 
+def _local_schema(model: ast.ClassDef) -> dict[str, Any]:
+    """The outline of a pydantic model that a function defines, and that does not exist yet."""
+    properties: dict[str, dict[str, Any]] = {}
+    for each in model.body:
+        if isinstance(each, ast.AnnAssign):
+            own = properties[last_name(each.target)] = {"type": ast.unparse(each.annotation)}
+            for node in ast.walk(each):
+                match node:
+                    case ast.keyword("description", ast.Constant(str(text))):
+                        own["description"] = text
+    return {"title": model.name, "description": ast.get_docstring(model), "properties": properties}
+
+
 def _objects(
     definitions: Iterable[Definition], code: ApplicationCode, seen: set[Expression]
 ) -> Iterator[Any]:
@@ -253,6 +266,8 @@ def _objects(
                     inner = [Expression(item, each.scope) for item in items]
                 case ast.BinOp(left, _, right):
                     inner = [Expression(left, each.scope), Expression(right, each.scope)]
+                case ast.ClassDef() as local:
+                    yield _local_schema(local)
                 case ast.Dict() as literal:
                     with suppress(ValueError):
                         yield ast.literal_eval(literal)

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import jinja2
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import dynamic_prompt
+from langchain.agents.middleware import dynamic_prompt, wrap_model_call
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
@@ -172,6 +172,21 @@ def agent_made_in_a_node_with_its_own_thread(llm):
         agent.invoke({"messages": ["x"]}, {"configurable": {"thread_id": "own"}})
 
     return graph_of(node=node)
+
+
+@shape("middleware.system")
+def middleware_with_no_async_form(llm):
+    @wrap_model_call
+    def middleware(request, handler):
+        return handler(request.override(system_message=SystemMessage("Be the expert.")))
+
+    return (lambda row: {"messages": ["x"]}) | create_agent(llm, middleware=[middleware])
+
+
+@shape("RULES")
+def variable_of_a_prompt(llm):
+    chain = ChatPromptTemplate([("system", "{rules}")]) | llm
+    return graph_of(node=lambda state: {"answer": chain.invoke({"rules": RULES}).text})
 
 
 @shape("human")

@@ -108,6 +108,22 @@ def test_only_descriptions_change_and_the_class_is_kept(make, llm, server):
     assert scored == before
 
 
+def test_a_schema_that_a_node_defines_is_found(llm, server):
+    def node(state):
+        class Grade(BaseModel):
+            """A grade."""
+
+            score: str = Field(description="Yes or no.")
+
+        return {"answer": type(llm.with_structured_output(Grade).invoke("x")) is Grade}
+
+    server.respond, graph = answer_with({"score": "yes"}), graph_of(node=node)
+    assert texts(graph) == {"schema.Grade": "A grade.", "schema.Grade.score": "Yes or no."}
+    assert apply(graph, {"schema.Grade.score": "New."}).invoke(ROW)["answer"] is True
+    schema = server.requests[0].body["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["score"]["description"] == "New."
+
+
 def test_a_schema_that_is_not_sent_has_no_components(llm):
     chain = prompt("Route it.") | llm.with_structured_output(Ticket, method="json_mode")
     assert list(texts(chain)) == ["system", "demos"]
