@@ -51,7 +51,7 @@ class Turns(list[Any]):
 
 
 class LangChainAdapter(ScoredAdapter):
-    """The adapter behind `optimize_runnable`, for `evaluate`, `preflight`, `compare` and the like.
+    """The adapter that `optimize_runnable` uses. Pass it to `evaluate`, `preflight` or `compare`.
 
     Give it one of `runnable` and `build_runnable`.
 
@@ -143,7 +143,7 @@ class LangChainAdapter(ScoredAdapter):
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
         components = self._system.components(seed)
         walk = self._system.plan(seed).walk
-        Isolation(walk, self._make_store)  # refuses now what it could not isolate later
+        Isolation(walk, self._make_store)  # raises now, before any spend, if it cannot isolate
         self._needs = InputNeeds.of(walk.root)
         self.models = models_in(walk) + self.metric.models
         return components
@@ -219,7 +219,7 @@ class LangChainAdapter(ScoredAdapter):
     def _prepare(
         self, texts: tuple[tuple[str, str], ...]
     ) -> tuple[CandidatePlan, Isolation, Any, bool]:
-        """A candidate's runnable is shared by its rollouts, unless it remembers things."""
+        """A candidate's runnable is shared by its rollouts, unless it keeps state between calls."""
         intercept_chat_models()
         plan = self._system.plan(dict(texts))
         plan.changes.swaps |= models_without_retries(plan.walk)

@@ -13,11 +13,11 @@ from langchain_core.runnables import Runnable
 from textopt_common.templates import Template
 from textopt_core import Component, SetupError, Step
 from textopt_core.integration import placeholders
+from textopt_langchain.attribution import Wording, sent_in
 from textopt_langchain.dialects import OPEN_BRACE, read_template
 from textopt_langchain.evidence import exchanges
 from textopt_langchain.origins import Origin
 from textopt_langchain.plan import CandidatePlan
-from textopt_langchain.reach import Wording, sent_in
 from textopt_langchain.table import Texts
 from textopt_langchain.tracing import TraceHandler
 from textopt_langchain.walk import Changes, Walk
@@ -61,7 +61,7 @@ class UserBuilt:
         return given
 
     def _steps(self, texts: Mapping[str, str], seen: TraceHandler) -> list[Step]:
-        """Each text with the model calls that hold its wording; else with the whole rollout."""
+        """Attribute to each text the model calls that contain it, or else the whole rollout."""
         models, steps = [call for call in seen.calls.values() if call.kind == "model"], []
         for name, text in texts.items():
             wording = Wording(max(re.split(r"\{[^{}]*\}|[{}]", text), key=len), ())

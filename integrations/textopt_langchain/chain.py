@@ -1,4 +1,4 @@
-"""A whole runnable as named texts, and its copy with other texts."""
+"""Lists the texts of a runnable by name, and makes a copy of it with other texts."""
 
 from __future__ import annotations
 

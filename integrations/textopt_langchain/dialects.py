@@ -1,4 +1,4 @@
-"""LangChain's template languages, with only the original's own tags live."""
+"""LangChain's template languages. In a revision, only the original's tags are variables."""
 
 from __future__ import annotations
 

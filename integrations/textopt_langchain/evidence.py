@@ -1,4 +1,4 @@
-"""A component's share of a rollout: its model calls, and the other calls that belong to them."""
+"""Groups a rollout's model calls with the tool calls and retrievals that belong to them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Trace(list[Step]):
 
 
 class Exchange(NamedTuple):
-    """A model call, the calls with which an agent went on from it, and the last answer."""
+    """An agent loop: its first model call, its last answer and the other calls in between."""
 
     first: TracedCall
     answer: Any
@@ -76,7 +76,7 @@ def _requests(model: TracedCall) -> list[str]:
 def _related(
     model: TracedCall, others: Sequence[TracedCall], seen: TraceHandler
 ) -> Iterator[TracedCall]:
-    """The calls that fed a model call or that it led to, and the chain steps beside it."""
+    """The calls whose results a model was sent or that it requested, and the chain steps beside it."""
     for call in others:
         if call.kind == "step":
             if model.parent and (

@@ -1,4 +1,4 @@
-"""The values that a Python function names, and its copy that names other ones."""
+"""Reads the variables that a function refers to, and copies it with other values for them."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def variables(function: FunctionType) -> dict[Variable, Any]:
 
 
 def hazard(function: FunctionType) -> str | None:
-    """Why a copy of the function would not behave like it, if it would not."""
+    """The reason why a copy of the function would behave differently, or None."""
     if not is_application(function):
         return None
     used = usage(function.__code__)

@@ -1,4 +1,4 @@
-"""A text that the application reads by itself, for where a prompt cannot be found or rebuilt."""
+"""A text that the application reads from its config, for a prompt that cannot be found."""
 
 from __future__ import annotations
 

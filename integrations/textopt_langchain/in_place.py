@@ -1,4 +1,4 @@
-"""A candidate's runnable, made by rebuilding the user's own."""
+"""A candidate's runnable, made from a copy of the user's own."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from langchain_core.runnables import Runnable
 from textopt_common.chat import DEMOS
 from textopt_core import Component, SetupError, Step, TextoptError
 from textopt_core.integration import option, without_reasoning
+from textopt_langchain.attribution import Attribution
 from textopt_langchain.chain import EditableChain
 from textopt_langchain.demos import as_fields
 from textopt_langchain.evidence import Exchange, exchanges
@@ -23,7 +24,6 @@ from textopt_langchain.origins import Origin
 from textopt_langchain.plan import CandidatePlan
 from textopt_langchain.private import copy_with
 from textopt_langchain.prompts import EditablePrompt
-from textopt_langchain.reach import Attribution
 from textopt_langchain.rewriting import Extent, MessageText
 from textopt_langchain.sites import Site
 from textopt_langchain.table import Texts
@@ -49,8 +49,8 @@ class InPlace:
         if not self._chain.texts:
             raise SetupError(
                 "No prompt was found in the runnable, in its code or in its prompt files. Name a "
-                f"string with {option('constants', '...')}, or pass build_runnable= and seed_candidate=. "
-                f"Or: {HOW_TO_USE}"
+                f"string with {option('constants', '...')}, or pass build_runnable= and "
+                f"seed_candidate=. Or: {HOW_TO_USE}"
             )
         if not self.seed_candidate:
             advice = f"Use {option('components', '...')} or {option('tools', True)}"
@@ -112,9 +112,9 @@ class InPlace:
         return self._chain.components[name].objection(text)
 
     def _steps(
-        self, texts: Mapping[str, str], reach: Attribution, seen: TraceHandler
+        self, texts: Mapping[str, str], attribution: Attribution, seen: TraceHandler
     ) -> list[Step]:
-        uses, stale = reach.read(seen)
+        uses, stale = attribution.read(seen)
         if stale:
             raise UnreachedText(_sent_old(stale[0]))
         steps = [
@@ -123,7 +123,7 @@ class InPlace:
             for exchange in exchanges(calls, seen)
             for step in _site_steps(site, number, exchange, texts)
         ]
-        return steps + [Step(UNCOVERED, *each) for each in reach.uncovered(seen).items()]
+        return steps + [Step(UNCOVERED, *each) for each in attribution.uncovered(seen).items()]
 
 
 def _sent_old(name: str) -> str:
@@ -133,7 +133,7 @@ def _sent_old(name: str) -> str:
 def _site_steps(
     site: Site, number: int, exchange: Exchange, texts: Mapping[str, str]
 ) -> Iterator[Step]:
-    """A prompt's input is its variables, if it had a run to show them; else the conversation."""
+    """A step's input is the prompt's variables if they were traced, or else the conversation."""
     run = exchange.first.prompt
     variables = _variables(site, run.variables) if run and run.site == number else None
     for role, name in site.names.items():

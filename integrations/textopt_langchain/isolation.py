@@ -1,4 +1,4 @@
-"""Keeps a rollout away from what the user's application remembers, and from the user's rows."""
+"""Gives each rollout its own checkpointer, store, chat history and copy of its input."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Isolation:
         return bool(self._state or self._histories)
 
     def added_to(self, changes: Changes) -> Changes:
-        """`changes`, and a fresh stand-in for each of them."""
+        """`changes`, with a new in-memory replacement for each of those objects."""
         fresh = {id(each): self._stand_in(each) for each in self._state}
         fresh |= {id(each): _fresh_history(each) for each in self._histories}
         return replace(changes, swaps=changes.swaps | fresh)
@@ -62,7 +62,7 @@ class Isolation:
 
 
 def own_copy(given: Any) -> Any:
-    """An input that a graph may change: reducers append to lists and give messages ids."""
+    """A copy of an input, since reducers append to lists and give messages ids."""
     if type(given) is dict:
         return {key: own_copy(value) for key, value in given.items()}
     if type(given) is list:

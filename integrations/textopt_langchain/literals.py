@@ -66,6 +66,7 @@ class _Use:
             an index, or a key that is not a constant.
         model: The model or chain that it is passed to, if that is known.
         is_guess: Only a name such as `prompt` suggests that it reaches a model.
+        is_piped: It stands before a `|`, where only a prompt template holds a text.
     """
 
     extent: Extent = Extent.WHOLE
@@ -75,11 +76,13 @@ class _Use:
     keys: frozenset[str] = frozenset()
     model: Expression | None = None
     is_guess: bool = False
+    is_piped: bool = False
 
     def may_instruct(self, text: TextPattern) -> bool:
-        """A lone word such as "Hi" in a user's message is no instruction."""
-        is_lone_word = text.words == 1 and not text.tags and self.role != "system"
-        return text.words >= _FEWEST_WORDS[self.extent] and not is_lone_word
+        """A lone word is an instruction only beside a field, or as a sentence for the system."""
+        is_sentence = self.role == "system" and not text.text.isidentifier()
+        is_lone_word = text.words == 1 and not text.tags and not is_sentence
+        return text.words >= _FEWEST_WORDS[self.extent] and not (is_lone_word or self.is_piped)
 
     def may_list_prompts(self, collection: str) -> bool:
         """A collection whose items are only quoted in a message holds data, such as documents."""
@@ -162,8 +165,7 @@ class LiteralFinder:
                         follow(given, _Use(role="human", model=Expression(model, scope)))
             case ast.BinOp(ast.expr() as prompt, ast.BitOr(), model):
                 prompt = prompt.right if isinstance(prompt, ast.BinOp) else prompt
-                if not isinstance(prompt, ast.Dict):
-                    follow(prompt, _Use(role="human", model=Expression(model, scope)))
+                follow(prompt, _Use(role="human", model=Expression(model, scope), is_piped=True))
             case _ if _message(node):
                 follow(node, _Use())
             case _ if _template_class(node):
@@ -256,7 +258,8 @@ class LiteralFinder:
             role = _ROLES.get(kind.removesuffix("MessagePromptTemplate").lower(), use.role)
             if role != "ai":
                 follow(
-                    call.args[:1] or named, replace(use, role=role, syntax=_template_syntax(call))
+                    call.args[:1] or named,
+                    replace(use, role=role, syntax=_template_syntax(call), is_piped=False),
                 )
         elif name in _FILLS:
             follow(receiver, replace(use, syntax=_FILLS[name]))

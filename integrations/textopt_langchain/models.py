@@ -1,4 +1,4 @@
-"""LangChain models as textopt sees and calls them."""
+"""Describes LangChain models to the engine, and adapts them for reflection and judging."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the way to a prompt says about it: a name, and whether it runs first or last."""
+"""Derives a prompt's name, and whether it runs first or last, from its path in the runnable."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def labels(prompts: Sequence[Node]) -> list[str]:
 
 
 def graph_nodes(path: Path) -> list[tuple[Any, str]]:
-    """Each graph on the way, with the node that the way takes."""
+    """Each graph on the path, with the name of the node that the path enters."""
     return [
         (parent, path[index + 1].key)
         for index, (parent, key) in enumerate(path)
@@ -41,7 +41,7 @@ def graph_nodes(path: Path) -> list[tuple[Any, str]]:
 
 
 def graph_node(path: Path) -> str | None:
-    """The innermost graph node on the way."""
+    """The name of the innermost graph node on the path."""
     return next((name for _, name in reversed(graph_nodes(path))), None)
 
 
@@ -75,7 +75,7 @@ def is_final(path: Path, in_order: Sequence[Path]) -> bool:
 
 
 def takes_demos(prompt: Any, path: Path) -> bool:
-    """Whether example turns can be put in a prompt, and its variables seen to make them from."""
+    """Whether a prompt can hold demos. That needs chat messages, and traced variables."""
     if path and isinstance(function := path[-1].parent, FunctionType):
         called = functions.usage(function.__code__).read_attributes
         if any(name.endswith("format_messages") for name in called):
@@ -84,7 +84,7 @@ def takes_demos(prompt: Any, path: Path) -> bool:
 
 
 def _is_declared(path: Path) -> bool:
-    """Whether the way leads through composed runnables alone, and so through no code."""
+    """Whether the path leads only through composed runnables, and through no function."""
     return all(isinstance(hop.parent, BaseModel | list | tuple | dict) for hop in path)
 
 
@@ -93,7 +93,7 @@ def _joined(words: Sequence[str]) -> str:
 
 
 def _place(path: Path) -> str:
-    """The nodes, tools, names, keys and branches on the way to a prompt."""
+    """The nodes, tools, names, keys and branches on the path to a prompt."""
     words: list[str] = []
     for index, (parent, key) in enumerate(path):
         if isinstance(parent, BaseTool):
@@ -118,7 +118,7 @@ def _place(path: Path) -> str:
 
 
 def _variable(path: Path) -> str:
-    """The last variable or attribute of the application on the way, or a key just under it."""
+    """The last variable or attribute of the application on the path, or a key just under it."""
     name, is_named = "", False
     for hop in path:
         if isinstance(hop.parent, FunctionType):

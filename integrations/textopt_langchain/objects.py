@@ -1,4 +1,4 @@
-"""The parts of each kind of object, and its copy with other parts."""
+"""Lists what each kind of object holds, and copies it with some of that replaced."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def parts(value: Any, attributes: Collection[str]) -> dict[Any, Any]:
 
 
 def hazard(value: Any, assigned: Collection[str]) -> str | None:
-    """Why a copy of one of the application's objects would drift from it, if it would."""
+    """The reason why a copy of the object would get out of step with it, or None."""
     kind = type(value)
     if not is_own(value):
         return None

@@ -1,4 +1,4 @@
-"""One call from a chain to the same chain with better prompts."""
+"""Optimizes a runnable in one call."""
 
 from __future__ import annotations
 

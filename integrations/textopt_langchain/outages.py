@@ -1,4 +1,4 @@
-"""Finds the provider's failures that the application caught and carried on from."""
+"""Detects a provider's failures that the application caught and did not recover from."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class _Outage:
 
 
 class OutageHandler(BaseCallbackHandler):
-    """Around a call, as a context manager, it raises any outage that the call left standing.
+    """A context manager that raises any outage from which the code inside did not recover.
 
     What an application answers in place of its model says nothing about the prompt, so it must not
     be scored. An outage is over only if the step that caught it then got a model's answer, as a
@@ -65,7 +65,7 @@ class OutageHandler(BaseCallbackHandler):
             self._outages.append(_Outage(error, parent, {parent}))
 
     def note_escape(self, run: dict[str, Any]) -> None:
-        """A run failed, so what it seemed to have caught is now for its parent to catch."""
+        """A run failed, so an outage inside it now passes to its parent."""
         for outage in self._outages:
             if outage.catcher == run["run_id"]:
                 outage.catcher = self._parent(run)

@@ -1,4 +1,4 @@
-"""What the two ways to get a candidate's runnable, `InPlace` and `UserBuilt`, give the adapter."""
+"""What `InPlace` and `UserBuilt` give the adapter to run one candidate."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ class CandidatePlan(NamedTuple):
     """How the rollouts of one candidate are built and read.
 
     Attributes:
-        walk: Of the runnable to start from.
-        changes: Those that make it the candidate's.
+        walk: The objects of the runnable to start from.
+        changes: The replacements that give it the candidate's texts.
         configure: Gives the rebuilt runnable the texts of its handles.
         config: Carries the texts that are replaced in each model call.
-        steps: Reads each component's share from the trace of a rollout.
+        steps: Reads each component's steps from the trace of a rollout.
     """
 
     walk: Walk

@@ -1,4 +1,4 @@
-"""All that we assume of LangChain's and LangGraph's insides. Check this first on an upgrade.
+"""All uses of LangChain's and LangGraph's private names. Check this file first on an upgrade.
 
 Classes are known by name, so that neither langgraph nor langchain has to be installed.
 """
@@ -131,7 +131,7 @@ def input_keys(graph: Any) -> tuple[str, ...]:
 
 
 def wiring(step: Any) -> dict[str, Any]:
-    """What decides the work of a graph or a function's wrapper, which are not pydantic models."""
+    """The nodes and edges of a graph, or the function of a wrapper. Neither is a pydantic model."""
     if is_a(step, "CompiledStateGraph"):
         builder = step.builder
         return {
@@ -148,7 +148,7 @@ def wiring(step: Any) -> dict[str, Any]:
 
 
 def identify_model(model: Any) -> tuple[str, str | None, Mapping[str, Any]]:
-    """Its name, its provider and its settings."""
+    """A model's name, provider and settings."""
     # The same source as the metadata from which UsageHandler names a call.
     traced: dict[str, Any] = getattr(model, "_get_ls_params", dict)()
     name = traced.get("ls_model_name") or type(model).__name__

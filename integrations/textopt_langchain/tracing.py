@@ -1,4 +1,4 @@
-"""Watches a rollout: what each call was given, and what it gave."""
+"""Records the input and the output of each call in a rollout."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds all that a runnable holds or names, and rebuilds it around new parts."""
+"""Traverses the objects that a runnable refers to, and copies it with some of them replaced."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ Path: TypeAlias = tuple[Hop, ...]
 
 @dataclass
 class Node:
-    """One object. `path` is the first way to it, and `holders` has the last step of every way."""
+    """One object. `path` is the first path to it, and `holders` has the last step of each path."""
 
     value: Any
     path: Path

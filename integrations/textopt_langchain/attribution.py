@@ -1,4 +1,4 @@
-"""Which of a candidate's texts the models of a rollout were really sent."""
+"""Attributes each model call of a rollout to the texts that it was sent."""
 
 from __future__ import annotations
 
