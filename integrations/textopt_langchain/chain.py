@@ -103,7 +103,7 @@ class EditableChain:
             if changed := {r: t for r, t in site.own(texts).items() if t != site.texts[r]}:
                 if site.editable:
                     changes.swaps[id(site.editable.prompt)] = site.editable.with_texts(changed)
-                for place in site.places:
+                for place in () if site.target else site.places:
                     changes.edit(place, site.templates[""].escape(changed[""]))
         return changes
 

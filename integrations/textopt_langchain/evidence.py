@@ -76,7 +76,7 @@ def _requests(model: TracedCall) -> list[str]:
 def _related(
     model: TracedCall, others: Sequence[TracedCall], seen: TraceHandler
 ) -> Iterator[TracedCall]:
-    """The calls whose results a model was sent or that it requested, and the chain steps beside it."""
+    """The calls that a model requested or read the result of, and the chain steps beside it."""
     for call in others:
         if call.kind == "step":
             if model.parent and (

@@ -18,6 +18,7 @@ M = TypeVar("M", bound=BaseModel)
 # Besides runnables, these hold parts of a graph in their attributes.
 _HOLDERS = {"PregelNode", "StateGraph", "StateNodeSpec", "_TaskFunction", "AgentMiddleware"}
 
+HIDDEN_TAG = "langsmith:hidden"  # LangGraph puts it on its own steps, such as `__start__`.
 PARALLEL_STEPS = "steps__"
 STRUCTURED_OUTPUT = "ls_structured_output_format"  # `with_structured_output` binds this argument.
 

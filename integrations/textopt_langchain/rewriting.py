@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from textopt_core.integration import digest
 from textopt_langchain.patterns import Occurrence, Span, TextPattern, occurrences
+from textopt_langchain.private import HIDDEN_TAG
 from textopt_langchain.schemas import Description
 
 _DEEPEST_DATA = 8
@@ -144,7 +145,7 @@ class Rewriter(BaseCallbackHandler):
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
         if (data := self.data.get(run.get("parent_run_id"))) is None:
             data = RunData(inputs)
-        elif not data.has_history and "langsmith:hidden" not in (run.get("tags") or ()):
+        elif not data.has_history and HIDDEN_TAG not in (run.get("tags") or ()):
             data.add_history(inputs)
         self.data[run["run_id"]] = data
 

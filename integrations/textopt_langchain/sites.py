@@ -73,6 +73,8 @@ class Site:
     @property
     def objects(self) -> list[Any]:
         """What must be replaced for a new text to take effect."""
+        if self.target:
+            return []
         return [self.editable.prompt] if self.editable else [hop.parent for hop in self.places]
 
     def own(self, texts: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.prompt_values import PromptValue
 
+from textopt_langchain.private import HIDDEN_TAG
 from textopt_langchain.usage import UsageHandler
 
 SITE = "textopt_prompt"
@@ -95,7 +96,7 @@ class TraceHandler(UsageHandler):
             self._prompts[run["run_id"]] = PromptUse(
                 site, serialized, inputs, run.get("parent_run_id")
             )
-        elif self._chain_steps and "langsmith:hidden" not in (run.get("tags") or ()):
+        elif self._chain_steps and HIDDEN_TAG not in (run.get("tags") or ()):
             self._start("step", serialized, inputs, run)
         if use := self._rendered.get(id(inputs)):
             receiver = _call("model", serialized, inputs.to_messages(), run)
