@@ -182,8 +182,8 @@ class LangChainAdapter(ScoredAdapter):
         if isolation.is_needed:
             runnable = plan.configure(plan.walk.rebuild(isolation.added_to(plan.changes)))
         given = self.reader.input(datum)
-        turns = given if isinstance(given, Turns) else [given]
-        seen = TraceHandler(list(turns), self._chain_steps)
+        turns = list(given) if isinstance(given, Turns) else [given]
+        seen = TraceHandler(turns, self._chain_steps)
         config: RunnableConfig = {"callbacks": [seen], "metadata": context.metadata}
         if thread := isolation.new_thread():
             config["configurable"] = thread

@@ -88,9 +88,11 @@ class Attribution:
                 # A marked prompt may also have been formatted without a run.
                 senders, outdated = _senders(call, senders, others if senders else self._versions)
                 suspects += outdated
-            replaced = [self._targets[key] for key in _keys(call) if key in self._targets]
-            for site in dict.fromkeys([*(version.site for version in senders), *replaced]):
-                uses[site].append(call)
+            for version in senders:
+                uses[version.site].append(call)
+            for key in self._targets.keys() & _keys(call) if self._targets else ():
+                if call not in (own := uses[self._targets[key]]):
+                    own.append(call)
         stale = [
             version.site.names[role]
             for version, role in suspects

@@ -52,14 +52,18 @@ def without_retries_or_cache(model: Any) -> Any:
     changes: dict[str, Any] = {}
     if model.cache or (model.cache is None and get_llm_cache()):
         changes["cache"] = False
-    if getattr(model, "max_retries", 0):
+    if vars(model).get("max_retries"):
         changes["max_retries"] = 0
     # A client that has been built already keeps the retries that it was built with.
     for field in ("client", "async_client"):
         if getattr(root := vars(model).get(f"root_{field}"), "max_retries", 0):
             changes[f"root_{field}"] = root = cast(Any, root).with_options(max_retries=0)
             changes[field] = root.chat.completions
-        elif is_a(client := vars(model).get(field), "OpenRouter") and _has_retries(client):
+        elif (
+            (client := vars(model).get(field))
+            and is_a(client, "OpenRouter")
+            and _has_retries(client)
+        ):
             changes[field] = _openrouter_without_retries(client)
     return copy_with(model, **changes) if changes else model
 
