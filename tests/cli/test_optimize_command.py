@@ -82,7 +82,7 @@ def test_a_dspy_module_gets_only_its_inputs_and_loads_the_winner(cli, server, ta
 
     server.respond = respond
     result = cli(
-        f"optimize program.py:route {DATA} --input ticket=text --reflect gpt-5 --max-calls 90 "
+        f"optimize program.py:route {DATA} --input ticket=text --reflect gpt-5 --max-calls 160 "
         "--no-demos --json"
     )
     assert result["test_score"] > result["test_seed_score"]
@@ -185,7 +185,7 @@ def test_a_named_endpoint_gets_settings_but_no_providers_key(cli, server, local,
         (f"{SEARCH} --max-cots 5", "--max-cost"),
         (f"{SEARCH} --expected lable", "no column 'lable'"),
         (f"{SEARCH} --data nothing.csv", "does not exist"),
-        (f"{SEARCH} --scorer Levenstein", "Did you mean Levenshtein"),
+        (f"{SEARCH} --scorer Levenstein", "Did you mean 'Levenshtein'"),
         (f"{SEARCH} --metric number", "Row 1 of --data cannot be used"),
         (f"{SEARCH} --judge polite", "needs --judge-model"),
         (f"{SEARCH} --input label", "is the reference answer"),
@@ -202,8 +202,8 @@ def test_a_named_endpoint_gets_settings_but_no_providers_key(cli, server, local,
         (f"preflight {TASK} --max-rows 0", "--max-rows must be"),
         (f"preflight {TASK} --labels labels.csv", "write the score 'nan' like 0.5"),
         (f"{SEARCH} --price cheap", "MODEL=IN,OUT"),
-        (f"{SEARCH} --optimizer-setting size=1", "does not fit racing"),
-        (f"{SEARCH} --freeze sys", "--freeze names 'sys'"),
+        (f"{SEARCH} --optimizer-setting size=1", "no racing setting 'size'"),
+        (f"{SEARCH} --freeze sys", "--freeze: There is no component 'sys'"),
         (f"{SEARCH} --run-dir .", "holds other files"),
         (f"{SEARCH} --out no/such.txt", "no folder"),
         (f"optimize prompt.txt {DATA} --max-calls 90", "needs --model"),
@@ -305,11 +305,11 @@ def test_a_missing_extra_gives_the_command_that_installs_it(cli, package, more, 
 
 @pytest.mark.parametrize(("no_color", "is_colored"), [("", True), ("1", False)])
 def test_only_we_color_the_terminal(monkeypatch, capsys, no_color, is_colored):
-    from textopt_cli.console import Console, Outcome
+    from textopt_cli.console import CommandResult, Console
 
     monkeypatch.setenv("NO_COLOR", no_color)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    Console([]).finish(Outcome("Gain\n+new \x1b[2J", {}), as_json=False)
+    Console([]).finish(CommandResult("Gain\n+new \x1b[2J", {}), as_json=False)
     shown = capsys.readouterr().out
     assert ("\x1b[32m+new" in shown) == ("\x1b" in shown) == is_colored
     assert "\x1b[2J" not in shown

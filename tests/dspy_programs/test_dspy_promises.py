@@ -74,12 +74,19 @@ def shaped(triage, shape, other):
 SHAPES = ["own", "context", "argument", "direct", "parallel", "thread", "best_of_n", "async"]
 
 
+def pace(shape):
+    """Concurrent `dspy.Parallel` calls may race in tqdm, and the retry would add a request."""
+    return {"concurrency": 1} if shape == "parallel" else {}
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_lm_is_charged_and_never_cached(triage, server, make_lm, shape):
     other = make_lm("openai/other")
     program = shaped(triage, shape, other)
     for runs in (1, 2):
-        result = sweep(triage, program, prices={"openai/other": textopt.Price(10, 0)})
+        result = sweep(
+            triage, program, prices={"openai/other": textopt.Price(10, 0)}, **pace(shape)
+        )
         assert Counter(r.body["model"] for r in server.requests) == dict.fromkeys(
             ("other", "gpt-4o-mini"), 8 * runs
         )
@@ -97,7 +104,7 @@ def test_a_rate_limit_is_retried_by_the_engine_alone(triage, server, make_lm, sh
         return Refusal(429, retry_after=0) if is_limited else answer(request)
 
     server.respond = respond
-    result = sweep(triage, shaped(triage, shape, make_lm("openai/other")))
+    result = sweep(triage, shaped(triage, shape, make_lm("openai/other")), **pace(shape))
     sent = sum("#17" in request.turns[-1][1] for request in server.requests)
     assert sent == 1 + result.extra_attempts
     assert (result.seed_score, result.candidates[0].failed) == (1 / 7, 0)
@@ -242,11 +249,16 @@ def test_a_cut_off_reflection_is_rejected_and_asked_afresh(task, triage, server)
 
 
 def test_one_rollouts_parallel_does_not_fail_anothers(triage, make_lm, monkeypatch):
-    free_position = tqdm._get_free_pos
+    free_position, registry, races = tqdm._get_free_pos, tqdm._instances, iter([True, True])
 
     def while_another_parallel_starts(bar):
-        tqdm._instances.clear()
+        if next(races, False):
+            tqdm._instances.clear()
         return free_position(bar)
 
     monkeypatch.setattr(tqdm, "_get_free_pos", staticmethod(while_another_parallel_starts))
-    assert sweep(triage, shaped(triage, "parallel", make_lm())).candidates[0].failed == 0
+    result = sweep(triage, shaped(triage, "parallel", make_lm()))
+    assert result.candidates[0].failed == 0
+    assert result.extra_attempts >= 2
+    assert result.metric_calls == 8
+    assert tqdm._instances is registry

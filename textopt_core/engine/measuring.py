@@ -11,8 +11,7 @@ from textopt_core.engine.assembly import SMOKE_TEST_ROWS, Engine, open_engine
 from textopt_core.engine.calls.call import Halt
 from textopt_core.engine.calls.rollouts import Rollouts, Trial
 from textopt_core.engine.money.enforcement import check_dollars_can_be_counted
-from textopt_core.engine.storage.charges import Charge, spend_fields
-from textopt_core.engine.storage.journal import outcome_from
+from textopt_core.engine.storage.charges import spend_fields
 from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.plan import Plan, system_fingerprint
 from textopt_core.engine.task.splits import Splits
@@ -24,7 +23,6 @@ from textopt_core.protocols.records import Candidate, Outcome
 from textopt_core.protocols.result import stopped
 from textopt_core.protocols.usage import Usage, spent
 from textopt_core.utils.formatting import Printable, fact
-from textopt_core.utils.json_values import Json
 from textopt_core.utils.options import check_names
 
 _OPTIONS = [each.name for each in fields(Task) if each.name not in ("seed_candidate", "adapter")]
@@ -33,7 +31,7 @@ _SECONDS_FOR_PROGRESS = 5.0
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Measured(Printable):
-    """What any paid measurement says of itself. The attributes mean what a `Result`'s do."""
+    """The fields that every paid measurement has. They mean the same as those of a `Result`."""
 
     metric_calls: int
     extra_attempts: int
@@ -41,7 +39,7 @@ class Measured(Printable):
     stop_reason: str
     run_dir: Path | None = field(compare=False)
 
-    def _bill(self) -> Iterator[str]:
+    def _spend_lines(self) -> Iterator[str]:
         counts = {"rollouts": self.metric_calls, "extra attempts": self.extra_attempts}
         yield fact("Spent", spent(counts, [self.usage]))
         if self.stop_reason != "finished":
@@ -54,7 +52,7 @@ M = TypeVar("M", bound=Measured)
 
 
 class Measuring:
-    """What a measurement works with. Once it is stopped, it gives only what was paid for.
+    """Runs trials for one measurement. After a stop, it returns only outcomes already stored.
 
     Attributes:
         seed: The first of the candidates.
@@ -74,35 +72,35 @@ class Measuring:
     async def run(
         self, trials: Sequence[Trial], phase: str, adapter: Adapter | None = None
     ) -> dict[Trial, Outcome]:
-        """The outcome of each trial that has one. `adapter` stands in for the task's own."""
-        plan = self._engine.plan
-        if adapter is not None:
-            plan = replace(plan, task=replace(self.task, adapter=adapter), components={})
+        """The outcome of each trial that has one. `adapter` replaces the task's own."""
+        rollouts = self.rollouts
+        if adapter is not None:  # it runs in this process, since workers have only the task's own
+            task = replace(self.task, adapter=adapter)
+            plan = replace(self._engine.plan, task=task, components={})
+            rollouts = Rollouts(plan, self._engine.dispatcher, None)
         first = trials if self._has_scored else trials[:SMOKE_TEST_ROWS]
-        outcomes = await self._run(plan, first, phase)
+        outcomes = await self._run(rollouts, first, phase)
         causes = {each.feedback for each in self._unscored.values()}
         if len(self._unscored) >= SMOKE_TEST_ROWS and len(causes) == 1:
             self.require_a_score()
-        return outcomes | await self._run(plan, trials[len(first) :], phase)
+        return outcomes | await self._run(rollouts, trials[len(first) :], phase)
 
     def require_a_score(self) -> None:
         """End in an error if rollouts were made and none got a score."""
         if self._unscored and self.stop_reason == "finished":
-            self._fail(self._engine.nothing_scored("The system", self._unscored))
+            self._fail(self._engine.no_score_error("The system", self._unscored))
 
-    def bill(self) -> dict[str, Any]:
+    def measured_fields(self) -> dict[str, Any]:
         """The fields of `Measured`."""
         paid = spend_fields(self._engine.journal.totals)
         own = {name: paid[name] for name in ("metric_calls", "extra_attempts", "usage")}
         return own | {"stop_reason": self.stop_reason, "run_dir": self._engine.folder}
 
     async def _run(
-        self, plan: Plan[Task], trials: Sequence[Trial], phase: str
+        self, rollouts: Rollouts, trials: Sequence[Trial], phase: str
     ) -> dict[Trial, Outcome]:
         engine, outcomes = self._engine, None
         if self.stop_reason == "finished":
-            remote = engine.remote if plan is engine.plan else None  # workers have no stand-in
-            rollouts = Rollouts(plan, engine.dispatcher, engine.reporting, engine.texts, remote)
             try:
                 outcomes = await rollouts.run(self._affordable(trials), phase, 0)
                 engine.dispatcher.require_success("rollout")
@@ -110,30 +108,28 @@ class Measuring:
                 self.stop_reason = stop.reason
             except RunError as error:
                 self._fail(error)
-            engine.settle()
-        if outcomes is None:
-            paid = {trial: call for trial in trials if (call := self._find(trial))}
-            trials, outcomes = list(paid), [outcome_from(t.row, paid[t][0]) for t in paid]
-        found = dict(zip(trials, outcomes, strict=False))
-        self.scale.observe(outcomes)
-        self._has_scored |= any(each.score is not None for each in outcomes)
+            engine.discard_losses()
+        found = (
+            rollouts.find(trials) if outcomes is None else dict(zip(trials, outcomes, strict=False))
+        )
+        self.scale.observe(found.values())
+        self._has_scored |= any(each.score is not None for each in found.values())
         self._unscored = {} if self._has_scored else self._unscored | found
         return found
 
     def _affordable(self, trials: Sequence[Trial]) -> Sequence[Trial]:
-        """As many of the first trials as the cap on calls can carry."""
-        cap, paid = self.task.max_metric_calls, self._engine.journal.totals.calls["rollout"]
-        fresh = set()
-        for index, trial in enumerate(trials if cap is not None else ()):
-            if not self._find(trial):
-                fresh.add(self.rollouts.key(trial))
-                if paid + len(fresh) > (cap or 0):
+        """As many of the first trials as `max_metric_calls` pays for."""
+        cap, journal = self.task.max_metric_calls, self._engine.journal
+        if cap is None:
+            return trials
+        new_keys = set()
+        for index, key in enumerate(map(self.rollouts.key, trials)):
+            if key not in journal:
+                new_keys.add(key)
+                if journal.totals.calls["rollout"] + len(new_keys) > cap:
                     self.stop_reason = "max_metric_calls"
                     return trials[:index]
         return trials
-
-    def _find(self, trial: Trial) -> tuple[Json, Charge] | None:
-        return self._engine.journal.find(self.rollouts.key(trial))
 
     def _fail(self, error: RunError) -> None:
         self.error, self.stop_reason = error, "error"
@@ -147,7 +143,7 @@ def measuring_task(
     task = Task(seed_candidate=candidates[0], adapter=adapter, **options)
     components = task.components()
     if task.demo_components is None:
-        # A winner's examples are known by their form, so that no row is shown its own answer.
+        # Demos are recognized by their format, so that no row is shown its own answer.
         given = [texts for texts in candidates if isinstance(texts, Mapping)]
         filled = {name: [str(t[name]) for t in given if t.get(name)] for name in components}
         task.demo_components = [
@@ -159,7 +155,7 @@ def measuring_task(
 
 
 def as_candidates(task: Task, named: Mapping[str, Mapping[str, str]]) -> dict[str, Candidate]:
-    """Each checked against the adapter. Names with the same texts share a candidate."""
+    """Check each set of texts against the adapter. Names with the same texts share a candidate."""
     known = [Candidate(0, task.seed_candidate)]
     candidates = {}
     for name, texts in named.items():
@@ -173,12 +169,9 @@ def as_candidates(task: Task, named: Mapping[str, Mapping[str, str]]) -> dict[st
 
 
 async def measure(
-    task: Task,
-    halt: Halt,
-    most_calls: int,
-    job: Callable[[Measuring], Awaitable[M]],
+    task: Task, halt: Halt, most_calls: int, job: Callable[[Measuring], Awaitable[M]]
 ) -> M:
-    """Run `job`. If it ends in an error, that carries the report of what was paid for."""
+    """Run `job`. If it ends in a `RunError`, the error's `result` is the partial report."""
     components = task.components()
     check_dollars_can_be_counted(task)
     fingerprint = system_fingerprint(task) | {
@@ -193,10 +186,10 @@ async def measure(
             engine.journal.put(fingerprint=fingerprint)
             report = await job(measuring)
             measuring.require_a_score()
-            report = replace(report, **measuring.bill())
+            report = replace(report, **measuring.measured_fields())
         finally:
             await engine.dispatcher.drain()
-            engine.settle()
+            engine.discard_losses()
             await task.adapter.aclose()
             await engine.reporting.close(_SECONDS_FOR_PROGRESS)
         if measuring.error:

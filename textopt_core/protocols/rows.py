@@ -1,4 +1,4 @@
-"""Tells a row's input from its reference answer."""
+"""Reads the input and the reference answer from the user's rows."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from textopt_core.errors import SetupError
 from textopt_core.utils.copying import copied
 from textopt_core.utils.json_values import JsonConverter, digest
+from textopt_core.utils.options import option, python_only
 
 RowKey: TypeAlias = str | Callable[[Any], Hashable]
 """The name of a field, or a function of a row."""
@@ -37,24 +38,28 @@ class RowReader:
         expected, listed = self.expected(datum), (fields_of(datum) or {}).get(ACCEPTED)
         return [expected, *(listed if isinstance(listed, list) and expected in listed else ())]
 
+    def mapped(self, datum: Any) -> Any:
+        """What `to_input` returns for a copy of the row, or else the row itself."""
+        return self.to_input(copied(datum)) if self.to_input else datum
+
     def input(self, datum: Any) -> Any:
         """The row without its reference answer."""
-        given = self.to_input(copied(datum)) if self.to_input else datum
+        given = self.mapped(datum)
         fields = fields_of(given)
         if fields is None or (self.to_input and self.field not in fields):
             return given
         return {name: value for name, value in fields.items() if name != self.field}
 
     def origin(self, datum: Any) -> str:
-        """Names a row's input, whatever its answer."""
-        return digest(
-            JsonConverter(keep_end=False)(self.input(datum))
-        )  # stored runs hold these names
+        """A hash of a row's input, which does not depend on its reference answer."""
+        # Stored runs hold these hashes, so the way that long inputs are truncated must not change.
+        return digest(JsonConverter(keep_end=False)(self.input(datum)))
 
     def require_field(self, data: Iterable[Any], what: str) -> None:
         """Refuse a field that the user named and no row has."""
         if self.field != RowReader.field and all(self.expected(datum) is None for datum in data):
-            raise SetupError(f"expected={self.field!r}, but no {what} has such a field.")
+            setting = option("expected", repr(self.field))
+            raise SetupError(f"{setting} is set, but no {what} has such a field.")
 
     def require_expected(self, datum: Any) -> None:
         """Refuse a row that has no reference answer."""
@@ -62,7 +67,7 @@ class RowReader:
             names = ", ".join(map(repr, fields_of(datum) or ())) or "none"
             raise SetupError(
                 f"it has no reference answer in {self.field!r} (its fields: {names}). "
-                "Name the field that holds it with expected=."
+                f"Name the field that holds it with {option('expected', '...')}."
             )
 
 
@@ -79,21 +84,23 @@ def fields_of(datum: Any) -> Mapping[str, Any] | None:
 
 
 def listed(data: Any, name: str) -> list[Any]:
-    """The rows of the argument called `name`."""
+    """The argument called `name` as a list of rows. Raises SetupError if it cannot be one."""
     if isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable):
-        raise SetupError(f"{name} must be a list of rows, not a {type(data).__name__}.")
+        raise SetupError(f"{option(name)} must be a list of rows, not a {type(data).__name__}.")
     if hasattr(data, "columns"):  # iterating a data frame gives its columns
-        raise SetupError(f'{name} must be a list of rows: pass frame.to_dict("records").')
+        raise SetupError(f'{option(name)} must be a list of rows: pass frame.to_dict("records").')
     return list(data)
 
 
 def identity(datum: Any, name_row: Callable[[Any], Hashable] | None) -> str:
-    """Names a row by its content, or by `name_row` if it has no stable JSON form."""
+    """A row's id: the hash of its content, or of `name_row(row)` if it has no stable JSON form."""
     try:
         return digest(datum)
     except (TypeError, ValueError) as error:
         if name_row is None:
-            raise SetupError(f"{error}. Pass instance_id= to name each row.") from None
+            raise SetupError(
+                f"{error}." + python_only(" Pass instance_id= to name each row.")
+            ) from None
         return digest(["named", str(name_row(datum))])
 
 

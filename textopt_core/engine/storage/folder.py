@@ -1,4 +1,4 @@
-"""The run folder: where it is, who may use it, and the count of attempts begun."""
+"""Creates and locks the run folder, and counts the attempts that have started."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from textopt_core.errors import SetupError
+from textopt_core.utils.options import option, python_only
 
 JOURNAL = "journal.sqlite"
 _COUNTER_BYTES = 8
@@ -19,7 +20,7 @@ _COUNTER_BYTES = 8
 class AttemptCounter:
     """Counts calls as they start, so that those lost to a kill are known afterwards.
 
-    It is mapped memory: that outlives the process, at no cost of a second commit for each call.
+    The count is in a memory-mapped file, which survives a kill without a second commit per call.
     """
 
     def __init__(self, memory: mmap.mmap | bytearray) -> None:
@@ -42,7 +43,7 @@ def named_folder(run_dir: str | os.PathLike[str] | bool | None) -> Path | None:
 def claim_folder(
     run_dir: str | os.PathLike[str] | bool | None,
 ) -> Iterator[tuple[Path | None, AttemptCounter]]:
-    """Create the folder if need be, and hold it against other runs."""
+    """Create the folder if need be, and lock it against other runs."""
     if run_dir is None or run_dir is False:
         yield None, AttemptCounter(bytearray(_COUNTER_BYTES))
         return
@@ -58,11 +59,10 @@ def claim_folder(
             file.write(file.read().ljust(_COUNTER_BYTES, b"\0")[file.tell() :])
             memory = held.enter_context(mmap.mmap(file.fileno(), _COUNTER_BYTES))
         except Timeout:
-            raise SetupError(f"run_dir {folder} is in use by another run.") from None
+            raise SetupError(f"{option('run_dir')} {folder} is in use by another run.") from None
         except OSError as error:
-            raise SetupError(
-                f"The run cannot be stored: {error}. Name another run_dir, or pass run_dir=None."
-            ) from error
+            advice = f"Name another {option('run_dir')}{python_only(', or pass run_dir=None')}."
+            raise SetupError(f"The run cannot be stored: {error}. {advice}") from error
         yield folder, AttemptCounter(memory)
 
 
@@ -71,6 +71,6 @@ def _create(folder: Path | None) -> Path:
         root = _create(Path(".textopt").absolute())
         folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=root))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not any(folder.iterdir()):  # in a folder with other files, this would hide those too
+    if not any(folder.iterdir()):  # or Git would ignore the user's own files too
         (folder / ".gitignore").write_text("*\n")
     return folder
