@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 _FLAGS = {
+    "components": "--component",
     "concurrency": "--concurrency",
+    "constants": "--constant",
+    "context": "--context",
+    "copy_objects": "--copy-objects",
     "decimal": "--decimal",
     "encoding": "--encoding",
     "expected": "--expected",
@@ -33,6 +37,7 @@ _FLAGS = {
     "test_set": "--test",
     "to_output": "--to-output",
     "tokens_per_minute": "--tokens-per-minute",
+    "tools": "--tools",
     "training_set": "--data",
     "validation": "--validation-size",
     "validation_set": "--validation",

@@ -86,6 +86,7 @@ def _langchain(
         frozen=getattr(options, "freeze", ()),
         score=metrics.score,
         expected=reference_column(options),
+        **_langchain_options(options),
     )
     return Target(
         f"{reference}, with LangChain",
@@ -96,6 +97,18 @@ def _langchain(
         inputs=_chain_inputs(chain, found or others),
         usage=f"textopt_langchain.apply({reference.rpartition(':')[2]}, {{!r}})",
     )
+
+
+def _langchain_options(options: SimpleNamespace) -> dict[str, Any]:
+    given = {
+        "context": options.context,
+        "config": options.configurable and {"configurable": options.configurable},
+        "components": options.component,
+        "tools": options.tools,
+        "constants": options.constant,
+        "copy_objects": options.copy_objects,
+    }
+    return {name: value for name, value in given.items() if value}
 
 
 def _dspy(

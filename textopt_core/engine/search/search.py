@@ -145,7 +145,7 @@ class Search:
         self.scale.observe(outcomes)
         self.text_effect.observe(trials, outcomes)
         self.warnings += (w for w in self.task.adapter.review(outcomes) if w not in self.warnings)
-        if len(self.used_components) < len(self.components):
+        if not self.used_components.issuperset(self.components):
             self.used_components.update(step.component for each in outcomes for step in each.steps)
         return outcomes
 
