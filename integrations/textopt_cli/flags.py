@@ -11,6 +11,7 @@ _FLAGS = {
     "decimal": "--decimal",
     "encoding": "--encoding",
     "expected": "--expected",
+    "on_interrupt": "--on-interrupt",
     "frozen": "--freeze",
     "group_by": "--group-by",
     "guidance": "--guidance",

@@ -109,6 +109,7 @@ _LANGCHAIN = [
     option("--component", "NAME", "Use only this text of a chain. Repeatable.", multiple=True),
     option("--tools", None, "Use a chain's tool descriptions too.", is_flag=True),
     option("--constant", "NAME", "A string of a chain's code that is not found.", multiple=True),
+    option("--on-interrupt", "HOW", "Resumes a paused graph: approve, or FILE.py:NAME."),
     option("--copy-objects", None, "Copy a chain's objects even if they change.", is_flag=True),
 ]
 _HELD_OUT = [

@@ -6,7 +6,7 @@ import copy
 import logging
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Unpack
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -33,6 +33,7 @@ from textopt_langchain.identity import settings_digest, steps_of
 from textopt_langchain.in_place import UNCOVERED, InPlace
 from textopt_langchain.inputs import InputNeeds
 from textopt_langchain.interception import intercept_chat_models
+from textopt_langchain.interrupts import Interrupts, OnInterrupt
 from textopt_langchain.isolation import Isolation, own_copy
 from textopt_langchain.models import models_in, models_without_retries
 from textopt_langchain.options import TextOptions, check_options
@@ -64,6 +65,9 @@ class LangChainAdapter(ScoredAdapter):
         to_output: Maps the chain's output to what is scored, if that is not all of it.
         chain_steps: Show reflection the chain steps beside each model call too.
         make_store: Makes each rollout's store, if that should not be an empty one.
+        on_interrupt: How to resume a graph that pauses. "approve" passes breakpoints and approves
+            tool calls. A function gets an interrupt's value and the row, and returns the value to
+            resume with. Without it, a pause ends the run.
         frozen: The run's frozen components, which need not be safe to rebuild.
         context: Passed to the runnable in each rollout, as to `invoke`.
         config: Passed to the runnable in each rollout, with a new `thread_id`.
@@ -84,6 +88,7 @@ class LangChainAdapter(ScoredAdapter):
         to_output: Callable[[Any], Any] | None = None,
         chain_steps: bool = False,
         make_store: Callable[[], Any] | None = None,
+        on_interrupt: OnInterrupt | None = None,
         frozen: Collection[str] = (),
         **choice: Unpack[TextOptions],
     ) -> None:
@@ -94,6 +99,7 @@ class LangChainAdapter(ScoredAdapter):
             make_store=make_store,
         )
         check_options(choice)
+        self._interrupts = Interrupts(on_interrupt)
         self._context, self._config = choice.get("context"), choice.get("config") or {}
         self._system: InPlace | UserBuilt
         if runnable is not None and build_runnable is None:
@@ -160,7 +166,7 @@ class LangChainAdapter(ScoredAdapter):
         parts = {"the steps of the chain or their settings": steps, "the fixed prompts": others}
         if settings := settings_of(self._context, self._config):
             parts["the context or the config"] = [settings_digest(settings)]
-        return parts
+        return parts | self._interrupts.fixed_parts()
 
     def check_row(self, datum: Any) -> None:
         super().check_row(datum)
@@ -191,10 +197,13 @@ class LangChainAdapter(ScoredAdapter):
             config = merged_config(merged_config(self._config, plan.config), config)
         # Nodes may assign to the context, so each rollout has its own.
         more = {} if self._context is None else {"context": copy.copy(self._context)}
-        invoke = as_async(runnable.invoke) if is_sync_only else runnable.ainvoke
         with seen:
             for turn in turns:
-                output = await invoke(own_copy(turn), config, **more)
+                target = self._interrupts.resumable(runnable)
+                invoke = partial(
+                    as_async(target.invoke) if is_sync_only else target.ainvoke, **more
+                )
+                output = await self._interrupts.run(target, invoke, own_copy(turn), config, datum)
         seen.add_unseen_models()
         output = without_reasoning(output)
         output = without_reasoning(self._to_output(output)) if self._to_output else output

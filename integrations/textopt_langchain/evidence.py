@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 from langchain_core.messages import ToolMessage
 
 from textopt_core import Step
-from textopt_langchain.tracing import TracedCall, TraceHandler, conversation, readable, text_of
+from textopt_core.integration import media_in
+from textopt_langchain.demos import DEMO
+from textopt_langchain.schemas import tool_name
+from textopt_langchain.tracing import (
+    TracedCall,
+    TraceHandler,
+    conversation,
+    files_in,
+    readable,
+    text_of,
+)
 
 
 class Trace(list[Step]):
@@ -24,6 +34,27 @@ class Trace(list[Step]):
         """Every model, tool and retriever call, whoever made it, in the order of their starts."""
         return [call.shown() for call in self._seen.calls.values()]
 
+    @cached_property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        """The tool calls that ran or that a model asked for, apart from structured output."""
+        made: list[dict[str, Any]] = []
+        waiting: list[dict[str, Any]] = []
+        for call in self._seen.calls.values():
+            if call.kind == "model":
+                schemas = list(map(tool_name, call.tools)) if call.wants_structured_output else ()
+                for request in getattr(call.output, "tool_calls", ()):
+                    made.append({**request, "counts": request["name"] not in schemas})
+                    waiting.append(made[-1])
+            elif call.kind == "tool":
+                # A node that calls a tool itself does not pass on the id of the request.
+                key, value = ("id", call.request_id) if call.request_id else ("name", call.name)
+                if entry := next((each for each in waiting if each[key] == value), {}):
+                    waiting.remove(entry)
+                else:
+                    made.append(entry)
+                entry.update(name=call.name, args=readable(call.input), counts=True)
+        return [{"name": each["name"], "args": each["args"]} for each in made if each["counts"]]
+
 
 class Exchange(NamedTuple):
     """An agent loop: its first model call, its last answer and the other calls in between."""
@@ -37,6 +68,15 @@ class Exchange(NamedTuple):
         """The conversation without its instructions."""
         turns = [message for message in self.first.input if message.type != "system"]
         return readable(turns[0]) if len(turns) == 1 else conversation(turns) or None
+
+    def with_files(self, given: Any) -> Any:
+        """A step's input, with any image or document that the model was sent and it lacks."""
+        own = (each for each in self.first.input if DEMO not in each.response_metadata)
+        if not (blocks := [block for message in own for block in files_in(message)]):
+            return given
+        known = set(media_in(given).values())
+        files = [block for block in blocks if not known.issuperset(media_in(block).values())]
+        return {"input": given, "files sent to the model": files} if files else given
 
 
 def exchanges(models: Sequence[TracedCall], seen: TraceHandler) -> list[Exchange]:

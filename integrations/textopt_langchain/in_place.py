@@ -139,7 +139,7 @@ def _site_steps(
     for role, name in site.names.items():
         if name in texts and role != DEMOS:
             given = _input_of(site, exchange) if variables is None else readable(variables)
-            yield Step(name, given, exchange.answer, exchange.calls)
+            yield Step(name, exchange.with_files(given), exchange.answer, exchange.calls)
         elif name in texts and variables is not None:
             yield Step(
                 name,

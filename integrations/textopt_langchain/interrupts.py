@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
@@ -39,19 +39,39 @@ class Interrupts:
     def fixed_parts(self) -> dict[str, str]:
         return {"on_interrupt": name_of(self._answer)} if self._answer else {}
 
-    async def invoke(
-        self, runnable: Any, given: Any, config: RunnableConfig, datum: Any, **options: Any
+    def resumable(self, runnable: Any) -> Any:
+        """The runnable or, for a graph that lacks the checkpointer to resume, a copy with one."""
+        if self._answer is None or not _is_graph(runnable):
+            return runnable
+        if not is_a(runnable, "Pregel"):
+            return copy_with(runnable, bound=self.resumable(runnable.bound))
+        from langgraph.checkpoint.memory import InMemorySaver
+
+        return runnable.copy({"checkpointer": runnable.checkpointer or InMemorySaver()})
+
+    async def run(
+        self,
+        runnable: Any,
+        invoke: Callable[[Any, RunnableConfig], Awaitable[Any]],
+        given: Any,
+        config: RunnableConfig,
+        datum: Any,
     ) -> Any:
+        """The final output of `invoke`, which calls `runnable`."""
         if "langgraph.pregel" not in sys.modules:
-            return await runnable.ainvoke(given, config, **options)
-        handler, graph = _handler_class()(), self._answer and _resumable(runnable)
+            return await invoke(given, config)
+        handler = _handler_class()()
         config = {**config, "callbacks": _with_handler(config["callbacks"], handler)}
         for _ in range(_MAX_RESUMES + 1):
             handler.pause = None
-            output = await (graph or runnable).ainvoke(given, config, **options)
+            try:
+                output = await invoke(given, config)
+            except Exception:
+                if handler.pause is None:  # otherwise a later step failed on the unfinished state
+                    raise
             if handler.pause is None:
                 return output
-            if not graph:
+            if self._answer is None or not _is_graph(runnable):
                 raise RunError(self._advice(handler.pause))
             given = await self._resume_input(handler.pause, datum)
         raise TooManyInterrupts(f"The graph paused again after {_MAX_RESUMES} resumes.")
@@ -97,15 +117,10 @@ def _approve(value: Any, datum: Any) -> Any:
     return {"decisions": [{"type": "approve"} for _ in value["action_requests"]]}
 
 
-def _resumable(runnable: Any) -> Any:
-    """The graph with a checkpointer, which resuming needs. None if the runnable is no graph."""
-    if is_a(runnable, "RunnableBindingBase"):
-        return (graph := _resumable(runnable.bound)) and copy_with(runnable, bound=graph)
-    if not is_a(runnable, "Pregel"):
-        return None
-    from langgraph.checkpoint.memory import InMemorySaver
-
-    return runnable if runnable.checkpointer else runnable.copy({"checkpointer": InMemorySaver()})
+def _is_graph(runnable: Any) -> bool:
+    """Whether it is a graph, also under `with_retry` or another binding."""
+    is_binding = is_a(runnable, "RunnableBindingBase")
+    return _is_graph(runnable.bound) if is_binding else is_a(runnable, "Pregel")
 
 
 def _with_handler(callbacks: Any, handler: Any) -> Any:

@@ -7,16 +7,19 @@ from typing import Any, cast
 
 from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseLanguageModel
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 
 from textopt_common.models import described, secrets_in
 from textopt_core import Model, Reply, SetupError
 from textopt_core.integration import as_reply, is_unfinished
-from textopt_langchain.private import copy_with, identify_model, is_a
+from textopt_langchain.private import CHAT_MODELS, copy_with, identify_model, is_a
 from textopt_langchain.usage import UsageHandler
 from textopt_langchain.walk import Changes, Walk
+
+# The field that gets the input in a binding, a sequence, fallbacks and configurable fields.
+_FIRST_STEP = ("bound", "first", "runnable", "default")
 
 
 def models_in(walk: Walk) -> tuple[Model, ...]:
@@ -101,12 +104,27 @@ class LangChainTextModel:
         self.models = models_in(walk)
         self._runnable = walk.rebuild(Changes(models_without_retries(walk)))
 
-    def __call__(self, prompt: str) -> Reply:
+    @property
+    def takes_content_blocks(self) -> bool:
+        """Whether the prompt goes straight to a chat model, and through no code that wants text."""
+        first: Any = self._runnable
+        while first is not None and not is_a(first, *CHAT_MODELS):
+            first = next((getattr(first, n) for n in _FIRST_STEP if n in vars(first)), None)
+        return first is not None
+
+    def __call__(self, prompt: str | list[dict[str, Any]]) -> Reply:
+        given = prompt if isinstance(prompt, str) else [HumanMessage(list(map(_block, prompt)))]
         # The sync client is tied to no loop, and reflections are too few for threads to matter.
         with _EndingHandler() as handler:
-            answer = self._runnable.invoke(prompt, {"callbacks": [handler]})
+            answer = self._runnable.invoke(given, {"callbacks": [handler]})
         text = as_reply(answer.content if isinstance(answer, BaseMessage) else answer)
         return Reply(text, truncated=handler.truncated)
+
+
+def _block(block: dict[str, Any]) -> Any:
+    """LangChain reads OpenAI's blocks, which have no form for a link to a PDF."""
+    url = block.get("file", {}).get("file_id")
+    return {"type": "file", "url": url, "mime_type": "application/pdf"} if url else block
 
 
 def as_text_model(runnable: Any) -> LangChainTextModel:

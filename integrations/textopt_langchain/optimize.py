@@ -14,6 +14,7 @@ from textopt_langchain.result import RunnableResult
 
 _ADAPTER_OPTIONS = (
     *("build_runnable", "expected", "to_input", "to_output", "chain_steps", "make_store"),
+    "on_interrupt",
     *TextOptions.__annotations__,
 )
 

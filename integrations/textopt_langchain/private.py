@@ -19,6 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 _HOLDERS = {"PregelNode", "StateGraph", "StateNodeSpec", "_TaskFunction", "AgentMiddleware"}
 
 HIDDEN_TAG = "langsmith:hidden"  # LangGraph puts it on its own steps, such as `__start__`.
+CHAT_MODELS = ("BaseChatModel", "_ConfigurableModel")  # `init_chat_model` may return the second.
 PARALLEL_STEPS = "steps__"
 STRUCTURED_OUTPUT = "ls_structured_output_format"  # `with_structured_output` binds this argument.
 
@@ -28,6 +29,16 @@ EVENT_STREAM_METHODS = ("_chat_model_stream_v3", "_achat_model_stream_v3")
 
 def is_a(value: Any, *class_names: str) -> bool:
     return any(kind.__name__ in class_names for kind in type(value).__mro__)
+
+
+def wants_structured_output(run: Mapping[str, Any]) -> bool:
+    """Whether a model call may be offered its output schema as a tool.
+
+    `with_structured_output` marks its calls. `create_agent` forces a tool call in its node "model".
+    """
+    is_forced = (run.get("invocation_params") or {}).get("tool_choice") not in (None, "auto")
+    is_agent = (run.get("metadata") or {}).get("langgraph_node") == "model"
+    return STRUCTURED_OUTPUT in (run.get("options") or {}) or (is_agent and is_forced)
 
 
 def holds_parts(value: Any) -> bool:

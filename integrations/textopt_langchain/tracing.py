@@ -11,7 +11,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.prompt_values import PromptValue
 
-from textopt_langchain.private import HIDDEN_TAG
+from textopt_core.integration import has_markers, with_markers
+from textopt_langchain.private import HIDDEN_TAG, is_a, wants_structured_output
 from textopt_langchain.usage import UsageHandler
 
 SITE = "textopt_prompt"
@@ -20,6 +21,13 @@ SITE = "textopt_prompt"
 
 def text_of(message: BaseMessage) -> str:
     return message.content if type(message.content) is str else str(message.text)
+
+
+def files_in(message: BaseMessage) -> list[Any]:
+    """The message's content blocks that hold an image, a document or another file."""
+    blocks = message.content if isinstance(message.content, list) else ()
+    others = (each for each in blocks if isinstance(each, dict) and each.get("type") != "text")
+    return [each for each in others if has_markers(with_markers(each))]
 
 
 def readable(output: Any) -> Any:
@@ -31,6 +39,8 @@ def readable(output: Any) -> Any:
     if isinstance(output, BaseMessage):
         if isinstance(output, AIMessage) and output.tool_calls:
             return [{"name": call["name"], "args": call["args"]} for call in output.tool_calls]
+        if files := files_in(output):
+            return [text, *files] if (text := text_of(output)) else files
         return text_of(output)
     if isinstance(output, Document):
         return output.page_content
@@ -67,6 +77,7 @@ class TracedCall:
     request_id: str | None = None
     prompt: PromptUse | None = None
     tools: Sequence[Any] = ()
+    wants_structured_output: bool = False
 
     def shown(self) -> dict[str, Any]:
         """The call as reflection and the metric see it."""
@@ -128,6 +139,7 @@ class TraceHandler(UsageHandler):
         call = self._start("model", serialized, given, run)
         call.name = self.start_model(serialized, run)
         call.tools = (run.get("invocation_params") or {}).get("tools") or ()
+        call.wants_structured_output = wants_structured_output(run)
         call.prompt = self._maker(call)
         if call.prompt:
             call.prompt.is_paired = True
@@ -146,6 +158,8 @@ class TraceHandler(UsageHandler):
         self._end(output, run)
 
     def on_tool_error(self, error: BaseException, **run: Any) -> None:
+        if is_a(error, "GraphInterrupt"):  # the tool starts again when the graph is resumed
+            self.calls.pop(run["run_id"], None)
         self._end(f"It raised {type(error).__name__}: {error}", run)
         self.note_escape(run)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from graph_helpers import calls_each_tool
 from textopt_core.testing import ChatServer, Refusal
 
 TASK = "prompt.txt --data tickets.csv --expected label --model gpt-5-mini"
@@ -78,3 +79,18 @@ def test_a_judge_grades_the_rows_that_the_other_metrics_skip(cli, server):
     metrics = "--metric exact --metric own.py:score --judge 'tone: Polite.' --judge-model gpt-5"
     assert cli(f"evaluate {TASK} {metrics} --json")["score"] == pytest.approx((3 + 1 / 3) / 4)
     assert sum("Reference answer" in each.turns[-1][1] for each in server.requests) == 2
+
+
+def test_a_paused_graph_is_resumed_before_its_tool_calls_are_scored(cli, server):
+    Path("guarded.py").write_text(
+        "from langchain.agents import create_agent\n"
+        "def refund(text: str) -> str:\n    'Refund an order.'\n    return 'Done.'\n"
+        "agent = create_agent('openai:gpt-4o', [refund], system_prompt='Help.', "
+        "interrupt_before=['tools'])\n"
+        "def ask(row):\n    return {'messages': [('user', row['text'])]}\n"
+    )
+    Path("calls.csv").write_text("text,expected\namber,refund\nbirch,[]\n")
+    server.respond = calls_each_tool
+    line = "evaluate guarded.py:agent --data calls.csv --to-input guarded.py:ask --metric tools"
+    assert "--on-interrupt approve" in cli(f"{line} --fail-under 0", exits=3).stderr
+    assert cli(f"{line} --on-interrupt approve --json")["score"] == 0.5

@@ -80,7 +80,8 @@ def test_reflection_sees_the_images_that_a_template_sent(server, llm, url, value
 def test_reflection_sees_a_document_that_a_step_loads(server, llm):
     def load(row):
         block = {"type": "file", "base64": encoded(b"%PDF-1.7", row["n"]), "filename": "a.pdf"}
-        return {"messages": [HumanMessage(["Read.", block | {"mime_type": "application/pdf"}])]}
+        text = {"type": "text", "text": "Read."}
+        return {"messages": [HumanMessage([text, block | {"mime_type": "application/pdf"}])]}
 
     chain = RunnableLambda(load) | create_agent(llm, system_prompt="Label it.")
     [reflection, *_], rollouts = search(server, llm, chain, to_output=last_text)

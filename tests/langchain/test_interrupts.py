@@ -101,7 +101,7 @@ def test_a_function_answers_each_interrupt_also_of_parallel_nodes(route, saver):
     assert outcome(graph.with_retry(), on_interrupt=answer).output == state
     with pytest.raises(textopt.RunError, match=r"interrupt\(\) of its own"):
         outcome(graph, on_interrupt="approve")
-    with pytest.raises(textopt.RunError, match="on_interrupt.* raised KeyError"):
+    with pytest.raises(textopt.RunError, match=r"on_interrupt.* raised KeyError"):
         outcome(graph, on_interrupt=lambda value, row: row["missing"])
 
 

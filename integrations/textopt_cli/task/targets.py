@@ -15,7 +15,7 @@ from textopt_cli.data.nested import field_name
 from textopt_cli.task.history import PromptInputs
 from textopt_cli.task.metrics import Metrics
 from textopt_cli.task.models import choose_model
-from textopt_cli.task.objects import load_function, load_object
+from textopt_cli.task.objects import is_reference, load_function, load_object
 from textopt_cli.task.predictions import AttributeRow
 from textopt_cli.task.rows import (
     Rows,
@@ -100,7 +100,9 @@ def _langchain(
 
 
 def _langchain_options(options: SimpleNamespace) -> dict[str, Any]:
+    resume = options.on_interrupt
     given = {
+        "on_interrupt": load_function(resume) if resume and is_reference(resume) else resume,
         "context": options.context,
         "config": options.configurable and {"configurable": options.configurable},
         "components": options.component,
