@@ -92,5 +92,5 @@ def test_a_paused_graph_is_resumed_before_its_tool_calls_are_scored(cli, server)
     Path("calls.csv").write_text("text,expected\namber,refund\nbirch,[]\n")
     server.respond = calls_each_tool
     line = "evaluate guarded.py:agent --data calls.csv --to-input guarded.py:ask --metric tools"
-    assert "--on-interrupt approve" in cli(f"{line} --fail-under 0", exits=3).stderr
+    assert "Say how to resume it: --on-interrupt" in cli(f"{line} --fail-under 0", exits=3).stderr
     assert cli(f"{line} --on-interrupt approve --json")["score"] == 0.5

@@ -64,14 +64,18 @@ def test_a_search_stops_at_a_pause_before_it_reflects(task, llm, server, saver):
 
 
 def test_approved_tool_calls_run_and_reach_the_metric(llm, server, saver):
-    server.respond = calls_each_tool
+    def respond(request):
+        role, text = request.turns[-1]
+        return text if role == "tool" else calls_each_tool(request)
+
+    server.respond = respond
 
     def score(row, output, steps):
         return textopt.tool_calls(steps) == [{"name": "refund", "args": {"text": "my invoice"}}]
 
     options = {"to_input": as_messages, "to_output": last_text, "on_interrupt": "approve"}
     found = outcome(guarded_agent(llm, saver), score, **options)
-    assert (found.output, found.score) == ("billing", 1)
+    assert (found.output, found.score) == ("The invoice was refunded.", 1)
     assert saver is None or not list(saver.list(None))
 
 

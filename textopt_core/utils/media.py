@@ -20,7 +20,8 @@ _SIGNATURES = {
     "UklGR": "image/webp",
     "JVBERi0": "application/pdf",
 }
-_BASE64 = r"(?:[A-Za-z0-9+/]{60,}\r?\n(?=[A-Za-z0-9+/=]+(?:[\r\n\"')]|$)))*[A-Za-z0-9+/]+=*"
+# MIME and PEM encoders break the text into lines of 76 and 64 characters.
+_BASE64 = r"(?:[A-Za-z0-9+/]{64}(?:[A-Za-z0-9+/]{12})?\r?\n)*[A-Za-z0-9+/]+=*"
 _EMBEDDED = re.compile(
     rf"data:(?P<type>[\w.+-]+/[\w.+-]+)(?:;[\w.=-]+)*;base64,(?P<data>{_BASE64})"
     rf"|(?<![\w+/])(?=(?:{'|'.join(_SIGNATURES)})[A-Za-z0-9+/]{{48}})(?P<bare>{_BASE64})"

@@ -74,7 +74,7 @@ def without_repeated_history(value: Json) -> Json:
             counts[key] += 1
             is_old.append(counts[key] <= seen[key])
         seen.update(counts - seen)
-        kept = []
+        kept: list[Json] = []
         for old, group in groupby(zip(is_old, part, strict=True), key=lambda pair: pair[0]):
             run = [message for _, message in group]
             kept += [f"[{len(run)} earlier messages, as above]"] if old and run[1:] else run
