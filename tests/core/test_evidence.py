@@ -46,3 +46,13 @@ def test_reflection_is_told_the_model_and_the_other_texts(task):
     prompt = first_prompt(task, run=run, seed_candidate=seed)
     assert prompt.split("```")[1].strip() == "Route the ticket."
     assert "tiny-1b" in prompt and "Looks up a parcel." in prompt
+
+
+def test_reflection_is_shown_the_context_of_a_component(task):
+    class WithSchema(textopt.FunctionAdapter):
+        def components(self, seed):
+            return {"system": textopt.Component(context="The output schema is Ticket.")}
+
+    adapter = WithSchema(task.run, task.score)
+    textopt.optimize(**task.options(adapter=adapter, seed_candidate={"system": "Route."}))
+    assert task.prompts and all("The output schema is Ticket." in each for each in task.prompts)

@@ -75,6 +75,44 @@ def test_with_no_place_for_demos_a_draft_can_hold_real_rows():
     assert not any(f"{text}\n=>" in prompt for prompt, text in asked)
 
 
+def test_a_pipeline_gets_inline_rows_too():
+    task = KeywordTask(training=300)
+
+    def stage(instruction, given, row):
+        return "".join(re.findall(rf"{given['text'].split()[-1]}\n=> (\w+)", instruction)[:1])
+
+    adapter = textopt.PipelineAdapter([textopt.Module("system", stage)], textopt.ExactMatch())
+    result = textopt.optimize(
+        seed_candidate={"system": "Route."},
+        adapter=adapter,
+        training_set=task.training_set,
+        reflect=marks_examples,
+        max_metric_calls=200,
+    )
+    assert result.test_score == 1
+
+
+def test_the_second_draft_gets_its_turn_if_the_first_fails_validation():
+    task, drafts = (
+        KeywordTask(training=300, validation=30),
+        iter(["overfits", "is sound", "is bad"]),
+    )
+    training = {row["text"] for row in task.training_set}
+
+    def run(candidate, datum):
+        text, number = candidate["system"], int(re.search(r"\d+", datum["text"])[0])
+        is_right = (
+            number % 4 if "sound" in text else "overfits" in text and datum["text"] in training
+        )
+        return datum["expected"] if is_right or number % 8 == 1 else "unknown"
+
+    def reflect(prompt):
+        return f"```\n{current(prompt)}\nIt {next(drafts, 'is bad')}.\n```"
+
+    result = race(task, run=run, reflect=reflect, max_metric_calls=300, concurrency=1, **NO_DEMOS)
+    assert "sound" in result.best_candidate["system"] and result.test_gain > 0.5
+
+
 def test_inline_rows_fit_max_length_and_hold_no_personal_data():
     result, _ = inline_run(text="I am jo{n}@corp.io: my {word}", max_length=900)
     winner = result.best_candidate["system"]

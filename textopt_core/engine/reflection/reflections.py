@@ -193,6 +193,8 @@ class Reflections:
         parts = []
         if models := dict.fromkeys(model.name for model in self._task.adapter.models or ()):
             parts.append(f"The application and its metric run on: {', '.join(models)}.")
+        if context := self._components[revision.component].context:
+            parts.append(excerpt(context, room))
         others = {
             name: text
             for name, text in revision.parent.texts.items()

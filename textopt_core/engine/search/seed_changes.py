@@ -119,7 +119,7 @@ class SeedChanges:
         rows = list(dict.fromkeys([*failed_rows, *others]))[:_MAX_ROWS]
         screened = rows[: min(len(failed_rows), _SCREENING_ROWS) or _SCREENING_ROWS]
         gains = await self._gains(variant(changes), base, screened)
-        if sum(gains) <= 0:
+        if not _mostly_gains(gains):
             return None
         best_first = sorted(zip(gains, screened, strict=True), key=lambda pair: -pair[0])
         fixed = [row for gain, row in best_first[:_ROWS_TO_BISECT_ON] if gain > 0]
@@ -144,11 +144,9 @@ class SeedChanges:
         while count < 2 * len(rows):
             count *= 2
             gains = await self._gains(child, base, rows[:count])
-            if sum(gains) <= 0:
-                return None
             if sign_flip_p(gains) <= _SIGNIFICANCE:
                 return child
-            if sum(gains[count // 2 :]) < 0:
+            if not _mostly_gains(gains) or sum(gains[count // 2 :]) < 0:
                 return None
         return None
 
@@ -161,3 +159,8 @@ class SeedChanges:
             return []
         new, old = await search.evaluate_each([(child, rows), (base, rows)], "seed_change")
         return [sum(scale.differences([a], [b])) for a, b in zip(new, old, strict=True)]
+
+
+def _mostly_gains(gains: Sequence[float]) -> bool:
+    """Whether the gains are over three times the losses. If not, more rows are rarely worth it."""
+    return sum(gains) > sum(map(abs, gains)) / 2

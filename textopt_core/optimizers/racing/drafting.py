@@ -48,9 +48,10 @@ async def first_round(search: Search, history: TrainingHistory) -> None:
     if len(field) > 1 and search.task.max_cost_usd:  # longer texts make each rollout dearer
         await search.evaluate_each([(each, rows[:2]) for each in field], "race")
     race = successive_halving(search, field, rows, _race_budget(search))
-    (winner, outcomes), _ = await asyncio.gather(race, search.validate(search.seed))
-    history.leader = winner
-    history.record(winner, outcomes)
+    ranking, _ = await asyncio.gather(race, search.validate(search.seed))
+    history.leader, *others = ranking
+    history.record(history.leader, ranking[history.leader])
+    history.runner_up = (others[0], ranking[others[0]]) if others else None
 
 
 def _race_budget(search: Search) -> int:

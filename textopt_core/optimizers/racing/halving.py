@@ -33,10 +33,10 @@ def _length(candidate: Candidate) -> int:
 
 async def successive_halving(
     search: Search, field: Sequence[Candidate], rows: Sequence[Row], budget: int
-) -> tuple[Candidate, list[Outcome]]:
-    """The winner and its rollouts (Karnin et al., 2013). Of equals, the shorter one wins."""
+) -> dict[Candidate, list[Outcome]]:
+    """The rollouts of each, the best first (Karnin et al., 2013). Of equals, the shorter wins."""
     seen: dict[Candidate, list[Outcome]] = {each: [] for each in field}
-    field, done = list(field), 0
+    field, losers, done = list(field), list[Candidate](), 0
     while len(field) > 1:
         survivors = math.ceil(len(field) / _REDUCTION)
         share = len(field) / (len(field) + survivors * (survivors > 1))
@@ -49,5 +49,5 @@ async def successive_halving(
             field.sort(key=lambda each: (-search.scale.mean_rank_value(seen[each]), _length(each)))
         for loser in field[survivors:]:
             search.reject(loser, f"it lost a paired race of {done} rows")
-        del field[survivors:]
-    return field[0], seen[field[0]]
+        field, losers = field[:survivors], field[survivors:] + losers
+    return {each: seen[each] for each in field + losers}

@@ -21,6 +21,7 @@ class TrainingHistory:
     Attributes:
         rows: The distinct training rows, in random order.
         outcomes: The latest outcomes, the oldest first.
+        runner_up: The second of the first race, with its rollouts, until it is used.
     """
 
     def __init__(self, search: Search) -> None:
@@ -28,6 +29,7 @@ class TrainingHistory:
         self._search, self.leader = search, search.seed
         self.rows = search.rng.sample(rows, len(rows))
         self.outcomes: dict[Row, Outcome] = {}
+        self.runner_up: tuple[Candidate, list[Outcome]] | None = None
         self._queue = dict.fromkeys(self.rows)
         self._run_by: dict[Row, int] = {}
         self._failures_in_a_row: Counter[Row] = Counter()
@@ -51,6 +53,13 @@ class TrainingHistory:
                     self._failures_in_a_row[row] = 0
         for row in list(islice(self.outcomes, max(0, len(self.outcomes) - _MOST_KEPT))):
             del self.outcomes[row]
+
+    def fall_back(self, winner: Candidate) -> None:
+        """Drop the leader. If nothing has beaten the seed yet, the second draft gets its turn."""
+        runner_up, self.runner_up, self.leader = self.runner_up, None, winner
+        if runner_up and winner is self._search.seed:
+            self.leader = runner_up[0]
+            self.record(*runner_up)
 
     def postpone(self, rows: Iterable[Row]) -> None:
         """Run these rows last, because candidates may quote them with their answers."""

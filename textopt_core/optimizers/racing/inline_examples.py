@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from textopt_core.engine.reflection.evidence import ANSWER, row_record
 from textopt_core.engine.search.search import Search
-from textopt_core.optimizers import demos
 from textopt_core.optimizers.racing.demo_sets import MOST_DEMOS
 from textopt_core.protocols.records import Row
-from textopt_core.utils.json_values import as_text
+from textopt_core.utils.json_values import Json, as_text
+from textopt_core.utils.messages import conversation, text_of
 
 MARKER = "<<EXAMPLES>>"
 _FEWEST = 8
@@ -39,14 +40,23 @@ class InlineExamples:
 def inline_examples(search: Search, component: str, rows: Sequence[Row]) -> InlineExamples:
     """The first of the rows that fit, in random order. At least half of the rows are left out."""
     texts, room = {}, search.room_for_demos(component)
-    variables = search.components[component].variables
-    for row in [] if search.demo_components else rows[: min(MOST_DEMOS, len(rows) // 2)]:
-        if demo := demos.labelled_demo(search, component, row):
-            is_one_field = isinstance(demo.input, dict) and len(demo.input) == 1
-            [given] = demo.input.values() if is_one_field else [demo.input]
-            text = search.without_personal_data(f"{as_text(given)}\n=> {as_text(demo.output)}")
-            # A template would fill in a row's text that looks like one of its variables.
-            if len(text) < room and not any(tag in text for tag in variables):
-                texts[row], room = text, room - len(text) - 2
+    kind = search.components[component]
+    is_wanted = kind.final and not search.demo_components
+    for row in rows[: min(MOST_DEMOS, len(rows) // 2)] if is_wanted else ():
+        record = row_record(search.task, row)
+        text = search.without_personal_data(
+            f"{_input_text(record['Input'])}\n=> {as_text(record[ANSWER])}"
+        )
+        # A template would fill in a row's text that looks like one of its variables.
+        if len(text) < room and not any(tag in text for tag in kind.variables):
+            texts[row], room = text, room - len(text) - 2
     chosen = search.rng.sample(list(texts), len(texts)) if len(texts) >= _FEWEST else []
     return InlineExamples({row: texts[row] for row in chosen}, search.task.length_cap(component))
+
+
+def _input_text(value: Json) -> str:
+    """An input as text, without the field name or the role of a lone message around it."""
+    if isinstance(value, dict) and len(value) == 1:
+        [value] = value.values()
+    turns = conversation(value)
+    return (text_of(turns[0]) or "") if len(turns) == 1 else as_text(value)

@@ -85,7 +85,8 @@ class _Rounds:
         )
         if over_seed <= 0 or over_best < _BEHIND_THE_BEST:
             search.reject(leader, f"it did not beat candidate {best.id} on the validation rows")
-            self._history.leader, self._reviser.is_wide = best, False
+            self._history.fall_back(best)
+            self._reviser.is_wide = False
         elif over_seed >= _AHEAD_OF_SEED:
             search.promote(leader)
         else:

@@ -100,7 +100,9 @@ class Reviser:
         search, scale = self._search, self._search.scale
         failures = failures[: spare(search) // max(1, len(children))]
         rows = [outcome.row for outcome in failures]
+        # The last validation is the leader's, unless the leader has had one.
         is_last = len(children) == 1 and spare(search) - len(rows) < BATCH
+        is_last &= bool(search.marks(self._history.leader))
         results, _ = await asyncio.gather(
             search.evaluate_each([(child, rows) for _, child in children], "screen"),
             search.validate(*[child for _, child in children if is_last]),  # this saves a wait
