@@ -54,5 +54,6 @@ def test_reflection_is_shown_the_context_of_a_component(task):
             return {"system": textopt.Component(context="The output schema is Ticket.")}
 
     adapter = WithSchema(task.run, task.score)
-    textopt.optimize(**task.options(adapter=adapter, seed_candidate={"system": "Route."}))
+    options = {"seed_candidate": {"system": "Route."}, "demo_components": None}
+    textopt.optimize(**task.options(adapter=adapter, **options))
     assert task.prompts and all("The output schema is Ticket." in each for each in task.prompts)
