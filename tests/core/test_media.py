@@ -215,6 +215,17 @@ def test_no_candidate_or_outcome_holds_a_file_or_a_part_of_one():
     assert not any(each.texts["demos"] for each in result.candidates)
 
 
+def test_a_row_with_an_image_is_not_pasted_into_an_instruction():
+    def reflect(prompt):
+        return "```\nLabel it.\nExamples:\n<<EXAMPLES>>\n```"
+
+    links = [row | {"photo": f"{LINK}{n}.png"} for n, row in enumerate(photos())]
+    names = [row | {"photo": f"photo {n}"} for n, row in enumerate(photos())]
+    for rows in (photos(size=30), links, names):
+        texts = [each.texts["system"] for each in search(rows, reflect).candidates]
+        assert any("=>" in text for text in texts) == (rows is names)
+
+
 def test_a_training_file_has_content_blocks():
     adapter = textopt.FunctionAdapter(lambda texts, row: "a", textopt.ExactMatch())
     options = {"adapter": adapter, "training_set": photos(1), "run_dir": None}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -226,3 +227,11 @@ def test_a_bad_name_or_folder_is_refused(tracker, tmp_path):
         tracker.reporter("")
     with pytest.raises(textopt.SetupError, match="no textopt run"):
         tracker.reporter().send(tmp_path)
+
+
+def test_an_image_is_uploaded_as_a_marker(tracker, task):
+    for row in task.validation_set:
+        row["photo"] = "data:image/png;base64," + "A" * 300_000
+    run(task, max_metric_calls=60, reporters=[tracker.reporter()])
+    _, rows = tracker.experiments()["p/cand-0"]
+    assert rows and all(re.fullmatch(r"\[image \w+\]", row["input"]["photo"]) for row in rows)

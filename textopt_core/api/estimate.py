@@ -13,6 +13,7 @@ from textopt_core.engine.reflection.prompts import fenced
 from textopt_core.engine.task.plan import Plan, outline_of
 from textopt_core.errors import SetupError
 from textopt_core.protocols.adapter import Adapter, Component, Rollout, RolloutContext
+from textopt_core.protocols.multimodal import CHARACTERS_PER_IMAGE
 from textopt_core.protocols.records import Score
 from textopt_core.protocols.usage import Model, models_of, record_usage
 from textopt_core.run.optimize import optimize
@@ -182,8 +183,9 @@ class SimulatedSystem(Adapter):
     ) -> Rollout:
         plain = JsonConverter()
         given, expected = as_text(plain(self.reader.input(datum))), self.reader.expected(datum)
+        images = " " * CHARACTERS_PER_IMAGE * len(plain.media)
         output = _FREE_ANSWER if expected is None else as_text(plain(expected))
-        _charge(self.models, self._tokens, "".join([*candidate.values(), given]), output)
+        _charge(self.models, self._tokens, "".join([*candidate.values(), given, images]), output)
         noise = random.Random(f"{context.candidate_id} {given}").random()
         low, high = self._range
         score = low + (high - low) * (noise + _DRIFT * context.candidate_id)

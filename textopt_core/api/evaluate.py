@@ -224,7 +224,8 @@ def _scores(
         gain = Gain(0.0, 0.0, 0.0, gain.rows)
     outputs = defaultdict(list)
     for outcome in figures.counted[index]:
-        outputs[outcome.row].append(outcome.output)
+        if reader.expected(outcome.row.datum) is not None:
+            outputs[outcome.row].append(outcome.output)
     ranked = [outcome for outcome in outcomes if outcome.status != "lost"]
     return CandidateScores(
         texts=candidate.texts,

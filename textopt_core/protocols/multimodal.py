@@ -12,8 +12,9 @@ from typing import Any
 from textopt_core.utils.calling import as_async, name_of
 from textopt_core.utils.media import Media, content_blocks
 
-# A request holds at most this many images, of about 1,500 tokens each. A PDF counts as several.
+# A request holds at most this many images. A PDF counts as several.
 MAX_IMAGES = 16
+CHARACTERS_PER_IMAGE = 6_000  # text that costs as much as a large image, about 1,500 tokens
 _IMAGES_PER_PDF = 4
 # In characters of base64, for one file and for a request. Both are within providers' limits.
 _MAX_FILE_SIZE, _MAX_REQUEST_SIZE = 5_000_000, 15_000_000

@@ -7,13 +7,10 @@ from functools import cached_property
 from textopt_core.engine.storage.journal import Journal
 from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import Plan
-from textopt_core.protocols.multimodal import MAX_IMAGES, within_budget
+from textopt_core.protocols.multimodal import CHARACTERS_PER_IMAGE, MAX_IMAGES, within_budget
 from textopt_core.protocols.records import Row
 from textopt_core.utils.json_values import media_in
 from textopt_core.utils.media import Media, media_names
-
-# An image costs about as much as this many characters of evidence.
-_CHARACTERS_PER_IMAGE = 6_000
 
 
 class Attachments:
@@ -21,7 +18,7 @@ class Attachments:
 
     def __init__(self, plan: Plan[SearchTask], journal: Journal, affordable: int) -> None:
         self._plan, self._journal = plan, journal
-        self._max_images = min(MAX_IMAGES, affordable // _CHARACTERS_PER_IMAGE)
+        self._max_images = min(MAX_IMAGES, affordable // CHARACTERS_PER_IMAGE)
 
     def of(self, prompt: str) -> dict[str, Media]:
         """The files that a prompt names. If not all fit, they are spread evenly over it."""
