@@ -10,12 +10,14 @@ from typing import Any, Unpack
 from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable
 
+from textopt_common.answers import (
+    as_fields,
+)
 from textopt_common.chat import DEMOS
 from textopt_core import Component, SetupError, Step, TextoptError
 from textopt_core.integration import option, without_reasoning
 from textopt_langchain.attribution import Attribution
 from textopt_langchain.chain import EditableChain
-from textopt_langchain.demos import as_fields
 from textopt_langchain.evidence import Exchange, exchanges
 from textopt_langchain.handles import HOW_TO_USE
 from textopt_langchain.interception import IN_MESSAGE

@@ -17,6 +17,10 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, TypeAdapter
 
+from textopt_common.answers import (
+    class_schema,
+    object_schema,
+)
 from textopt_langchain import private
 from textopt_langchain.definitions import ApplicationCode, Definition, Expression, Value, items_of
 from textopt_langchain.origins import last_name
@@ -136,7 +140,7 @@ def replace_descriptions(
 
     def replaced(given: Any) -> Any:
         is_class = isinstance(given, type) and issubclass(given, BaseModel)
-        schema = _copy(_class_schema(given) if is_class else given)
+        schema = _copy(class_schema(given) if is_class else given)
         names, is_changed = set(_names(schema)), False
         own = [each for each in texts if each.schema in names or not names]
         for path, node in list(_described(schema, ())):
@@ -162,23 +166,13 @@ def output_schema(arguments: Mapping[str, Any]) -> dict[str, Any] | None:
     return next(filter(None, map(object_schema, given)), None)
 
 
-def object_schema(given: Any) -> dict[str, Any] | None:
-    """The outermost schema with properties in any provider's form of a tool or an output format."""
-    if isinstance(given, type) and issubclass(given, BaseModel):
-        return _class_schema(given)
-    if not isinstance(given, dict):
-        return None
-    nested = filter(None, map(object_schema, given.values()))
-    return given if "properties" in given else next(nested, None)
-
-
 def tool_name(tool: Any) -> str | None:
     return next(_names(tool), None)
 
 
 def _definition(schema: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(schema, type) and issubclass(schema, BaseModel):
-        return schema.__name__, _class_schema(schema)
+        return schema.__name__, class_schema(schema)
     if isinstance(schema, type) and dataclasses.is_dataclass(schema):
         return schema.__name__, TypeAdapter(schema).json_schema()
     if type(schema) is FunctionType or not isinstance(schema, dict | type):
@@ -187,11 +181,6 @@ def _definition(schema: Any) -> tuple[str, dict[str, Any]]:
     given = given.get("function") or given.get("json_schema") or given
     described = {"description": given["description"]} if given.get("description") else {}
     return next(_names(given)), (object_schema(given) or {}) | described
-
-
-@lru_cache(256)
-def _class_schema(model: type[BaseModel]) -> dict[str, Any]:
-    return model.model_json_schema()
 
 
 @lru_cache(256)

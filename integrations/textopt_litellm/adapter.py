@@ -8,6 +8,7 @@ from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any
 
 from textopt_common import chat
+from textopt_common.answers import TOOL_RESULT, AnswerForm, object_schema, without_cache_markers
 from textopt_common.optimizing import given_texts
 from textopt_common.templates import FString, MessageTemplate, has_wording
 from textopt_core import (
@@ -76,7 +77,7 @@ class LiteLLMAdapter(ScoredAdapter):
         super().__init__(
             score=score, expected=expected, to_input=to_input, models=self._model.models
         )
-        self._format = settings.get("response_format")
+        self._format, self._answer_form = settings.get("response_format"), _answer_form(settings)
         self._templates = [_template(index, message) for index, message in enumerate(messages)]
         self._messages = [dict(message) for message in messages]
         if not any(template.names for template in self._templates):
@@ -117,12 +118,13 @@ class LiteLLMAdapter(ScoredAdapter):
                 f"Map the row to a dict with {option('to_input', '...')}."
             )
         sent = [self._render(index, candidate, values) for index in range(len(self._messages))]
-        demo_messages = []
+        demo_messages: list[dict[str, Any]] = []
         for demo in parse_demos(candidate.get(chat.DEMOS, "")):
-            demo_messages += [
-                m for i in self._questions for m in self._render(i, candidate, demo.input)
-            ]
-            demo_messages.append({"role": "assistant", "content": as_text(demo.output)})
+            if answer := self._answer_messages(demo.output, len(demo_messages)):
+                question = (
+                    m for i in self._questions for m in self._render(i, candidate, demo.input)
+                )
+                demo_messages += [*map(without_cache_markers, question), *answer]
         if not demo_messages:
             return list(chain(*sent))
         asked = list(chain(*sent[self._place :]))
@@ -137,9 +139,14 @@ class LiteLLMAdapter(ScoredAdapter):
         ]
 
     def components(self, seed: Mapping[str, str]) -> dict[str, Component]:
+        context = (
+            self._answer_form.schema and f"The output schema: {as_text(self._answer_form.schema)}"
+        )
         known = {chat.DEMOS: Component(demos=True)} if self._place is not None else {}
         for index, name in self.instructions.items():
-            known[name] = Component(self._templates[index].tags, self._templates[index].check)
+            known[name] = Component(
+                self._templates[index].tags, self._templates[index].check, context=context or ""
+            )
         check_names(seed, known, "text")
         return {name: known[name] for name in seed}
 
@@ -204,6 +211,21 @@ class LiteLLMAdapter(ScoredAdapter):
         is_no_history = value == [] and index < len(self._messages) - 1
         return [] if is_no_history else conversation(value) or None
 
+    def _answer_messages(self, output: Any, position: int) -> list[dict[str, Any]]:
+        answer = self._answer_form.fit(output, position)
+        if not isinstance(answer, list):
+            return [] if answer is None else [{"role": "assistant", "content": answer}]
+        calls = [
+            {
+                "id": call["id"],
+                "type": "function",
+                "function": {"name": call["name"], "arguments": as_text(call["args"])},
+            }
+            for call in answer
+        ]
+        results = [{"role": "tool", "tool_call_id": c["id"], "content": TOOL_RESULT} for c in calls]
+        return [{"role": "assistant", "content": None, "tool_calls": calls}, *results]
+
     def _output(self, message: Any) -> Any:
         if message.tool_calls:
             functions = (call.function for call in message.tool_calls)
@@ -214,6 +236,17 @@ class LiteLLMAdapter(ScoredAdapter):
         if validate := getattr(self._format, "model_validate_json", None):
             return validate(text)
         return json.loads(text) if self._format and self._format.get("type") != "text" else text
+
+
+def _answer_form(settings: Mapping[str, Any]) -> AnswerForm:
+    tools = {each.get("function", each).get("name"): each for each in settings.get("tools") or ()}
+    choice, forced = settings.get("tool_choice"), None
+    if isinstance(choice, dict):
+        forced = choice.get("function", choice).get("name")
+    elif choice == "required" and len(tools) == 1:
+        [forced] = tools
+    schema = object_schema(tools.get(forced) if forced else settings.get("response_format"))
+    return AnswerForm(tools, schema, forced)
 
 
 def _template(index: int, message: Mapping[str, Any]) -> MessageTemplate:
