@@ -40,7 +40,7 @@ def section(path, name):
 
 def test_the_verdict_and_the_warnings_come_first(planted):
     page, result = planted.path.read_text("utf-8"), planted.result
-    order = ["verdict", "texts", "progress", "lineage", "matrix", "changes", "spend"]
+    order = ["verdict", "texts", "progress", "lengths", "lineage", "matrix", "changes", "spend"]
     assert re.findall('<section id="(.*?)"', page) == order
     verdict = section(planted.path, "verdict")
     assert verdict.startswith(repr(result).splitlines()[0])

@@ -190,18 +190,26 @@ def _common_score(results: Sequence[Any]) -> str:
 def _on_shared_rows(results: Sequence[Any], score_name: str) -> tuple[list[float], int]:
     """The scores of one seed's runs over the same rows, and how many rows that leaves out."""
     split = "test" if score_name == "test_score" else "validation"
+    if len(objectives := {getattr(result, "objective", "mean") for result in results}) > 1:
+        raise SetupError(
+            f"The entrants have different objectives ({', '.join(sorted(objectives))}), so they "
+            "cannot be ranked. Compare their winners with evaluate(..., objective=...)."
+        )
+    is_mean = objectives == {"mean"}
     rows = [getattr(result, "row_scores", {}).get(split) for result in results]
     ids = [set(each) for each in rows if each] or [set()]
     shared = set.intersection(*ids)
     left_out = len(set.union(*ids) - shared)
-    # An object that does not name its rows cannot be scored on a part of them.
-    if left_out and not (shared and all(rows)):
+    # Only a mean over rows that are named can be taken again over a part of them.
+    if left_out and not (shared and all(rows) and is_mean):
         raise SetupError(
             f"The entrants were scored on different {split} rows, so they cannot be ranked. Give "
             f"each the same {split} rows."
         )
     return [
-        statistics.fmean(own[id] for id in shared) if own else float(getattr(result, score_name))
+        statistics.fmean(own[id] for id in shared)
+        if own and is_mean
+        else float(getattr(result, score_name))
         for result, own in zip(results, rows, strict=True)
     ], left_out
 

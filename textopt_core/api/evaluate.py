@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, TypeAlias
 
+from textopt_core.adapters.systems import Systems
 from textopt_core.engine.blocking import entry_points
 from textopt_core.engine.calls.call import Halt
 from textopt_core.engine.calls.rollouts import Trial
@@ -20,14 +20,13 @@ from textopt_core.engine.measuring import (
 )
 from textopt_core.engine.task.splits import checked_rows, distinct, groups_of
 from textopt_core.errors import SetupError
-from textopt_core.measurement.classes import ClassScores, as_one_answer, class_scores
 from textopt_core.measurement.figures import Figures, Groups, coverage, lower_bound, row_scores
+from textopt_core.measurement.goal import GoalScale
 from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.records import Candidate, Outcome
-from textopt_core.protocols.result import Gain, RunWarning
+from textopt_core.protocols.result import ClassScores, Gain, RunWarning
 from textopt_core.run.result import Result
 from textopt_core.utils.formatting import fact, number
-from textopt_core.utils.json_values import to_json
 from textopt_core.utils.options import PositiveInt, check_values, option
 
 Texts: TypeAlias = Mapping[str, str]
@@ -40,18 +39,19 @@ class CandidateScores:
 
     Attributes:
         texts: The candidate.
-        score: Its mean, over the same rows as the other candidates. A failed row counts as the
-            lowest score.
+        score: Its objective, by default the mean, over the same rows as the other candidates. A
+            failed row counts as the lowest score.
         interval: Its 95% interval.
-        ranking_score: Its mean over all rows but those for which the provider could not be reached.
+        ranking_score: The same over all rows but those for which the provider could not be reached.
             A row without a score counts as the lowest.
         lower_bound: The same over all rows, which is what a build should be gated on. None
-            if a row has no score and the scale has no known lowest score.
-        row_scores: What each row adds to `ranking_score`, by its id.
+            if a row has no score, unless the objective is the mean and the lowest score is known.
+        row_scores: Its score on each row, by the row's id.
         gain: Its paired gain over the first candidate. None for the first.
         objectives: The mean of each objective.
         classes: Precision, recall and F1 by class. Empty unless the outputs are labels.
         outcomes: Each rollout, with its row, output, score and feedback.
+        cost_per_rollout: Its mean dollars, with the metric's calls. None unless all were priced.
     """
 
     texts: Texts
@@ -64,6 +64,7 @@ class CandidateScores:
     objectives: dict[str, float]
     classes: dict[str, ClassScores]
     outcomes: list[Outcome]
+    cost_per_rollout: float | None = None
 
     @property
     def macro_f1(self) -> float | None:
@@ -81,12 +82,14 @@ class Evaluation(Measured):
         rows: How many distinct rows the scores cover.
         repeats: How many samples of each row were asked for.
         warnings: Which candidates have rows without a score.
+        objective: The name of the figure that the scores and gains are in.
     """
 
     candidates: dict[str, CandidateScores]
     rows: int
     repeats: int
     warnings: list[RunWarning]
+    objective: str = "mean"
 
     def __getitem__(self, name: str) -> CandidateScores:
         return self.candidates[name]
@@ -104,12 +107,15 @@ class Evaluation(Measured):
 
     def _lines(self) -> Iterator[str]:
         repeats = f", {self.repeats} times each" if self.repeats > 1 else ""
-        yield f"Scores on {self.rows:,} rows{repeats}:"
+        figure = "Scores" if self.objective == "mean" else self.objective
+        yield f"{figure} on {self.rows:,} rows{repeats}:"
         for name, each in self.candidates.items():
             interval = " to ".join(map(number, each.interval or ()))
             yield fact(name, number(each.score) + (interval and f" (95% interval {interval})"))
             if each.gain is not None:
                 yield fact("", f"{each.gain!r} against {next(iter(self.candidates))}")
+            if each.cost_per_rollout is not None:
+                yield fact("", f"${1000 * each.cost_per_rollout:,.4f} per 1,000 calls")
             if each.objectives:
                 yield fact("", ", ".join(f"{k} {number(v)}" for k, v in each.objectives.items()))
             yield from (fact("", line) for line in _class_table(each))
@@ -122,7 +128,7 @@ async def _evaluate(
     /,
     candidates: Texts | Mapping[str, Texts] | Sequence[Texts] | Result,
     *,
-    adapter: Adapter,
+    adapter: Adapter | Mapping[str, Adapter],
     rows: Iterable[Any],
     repeats: int = 1,
     **options: Any,
@@ -132,10 +138,11 @@ async def _evaluate(
     Args:
         candidates: One candidate, a list of them, a mapping from names to them, or a result, which
             stands for its seed and its winner.
-        adapter: Runs and scores the system.
+        adapter: Runs and scores the system. To compare systems, such as two models, give an adapter
+            for each name in `candidates`. A single candidate is then run on all of them.
         rows: The rows. An exact repeat counts once.
         repeats: How many fresh samples of each row to take.
-        options: `optimize`'s budgets, limits and `run_dir`. No budget is required.
+        options: `optimize`'s `objective`, budgets, limits and `run_dir`. No budget is required.
 
     Raises:
         SetupError: The task cannot be run as given. Nothing was spent.
@@ -143,10 +150,16 @@ async def _evaluate(
     """
     check_values(PositiveInt, repeats=repeats)
     named = _named(candidates)
+    shown = named
+    if isinstance(adapter, Mapping):
+        is_one = list(named) == ["candidate"]
+        shown = dict.fromkeys(adapter, named["candidate"]) if is_one else named
+        adapter = Systems(adapter, shown)
+        named = adapter.candidates
     task = measuring_task(adapter, list(named.values()), options)
     by_name = as_candidates(task, named)
     data = distinct(checked_rows(task, rows, "validation", "rows"))
-    groups = groups_of(task, data)
+    groups, scale = groups_of(task, data), task.scale(data)
     # Ordered by row, so that after an early stop all candidates have the same rows.
     trials = [
         Trial(candidate, row, repeat)
@@ -165,16 +178,20 @@ async def _evaluate(
         figures = Figures(list(paired.values()), measuring.scale)
         return Evaluation(
             candidates={
-                name: _scores(measuring, each, paired[name], figures, index, groups)
+                name: replace(
+                    _scores(measuring, scale, each, paired[name], figures, index, groups),
+                    texts=shown[name],
+                )
                 for index, (name, each) in enumerate(by_name.items())
             },
             rows=len({outcome.row for each in figures.counted for outcome in each}),
             repeats=repeats,
+            objective=task.goal.objective_name,
             warnings=[w for name in paired for w in coverage(paired[name], name, "evaluated")],
             **measuring.measured_fields(),
         )
 
-    return await measure(task, halt, len(trials), job)
+    return await measure(task, halt, len(trials), job, scale)
 
 
 evaluate, aevaluate = entry_points(_evaluate)
@@ -208,19 +225,18 @@ def _named(candidates: Any) -> Mapping[str, Texts]:
 
 def _scores(
     measuring: Measuring,
+    scale: GoalScale,
     candidate: Candidate,
     outcomes: list[Outcome],
     figures: Figures[Outcome],
     index: int,
     groups: Groups,
 ) -> CandidateScores:
-    scale, reader = measuring.scale, measuring.task.adapter.reader
     gain = figures.gain(index, groups) if index else None
     if gain is not None and candidate.id == 0:  # the first candidate under another name
         gain = Gain(0.0, 0.0, 0.0, gain.rows)
-    outputs = defaultdict(list)
-    for outcome in figures.counted[index]:
-        outputs[outcome.row].append(outcome.output)
+    counted = figures.counted[index]
+    has_classes = scale.needs_labels or scale.labels.are_predicted(counted)
     ranked = [outcome for outcome in outcomes if outcome.status != "lost"]
     return CandidateScores(
         texts=candidate.texts,
@@ -231,9 +247,8 @@ def _scores(
         row_scores=row_scores((each.row for each in outcomes), outcomes, scale),
         gain=gain,
         objectives=figures.objectives(index),
-        classes=class_scores(
-            [as_one_answer(to_json(reader.accepted(r.datum)), outputs[r]) for r in outputs]
-        ),
+        classes=scale.labels.scores(counted) if has_classes else {},
+        cost_per_rollout=measuring.rollouts.mean_cost(candidate, (each.row for each in counted)),
         outcomes=outcomes,
     )
 

@@ -59,10 +59,10 @@ class Measuring:
         stop_reason: "finished", unless a cap, Ctrl-C or an error has cut it short.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, scale: Scale | None) -> None:
         self.task, self.components = engine.plan.task, engine.plan.components
         self.rollouts, self.seed = engine.rollouts, Candidate(0, self.task.seed_candidate)
-        self.scale = Scale(self.task.score_range or self.task.adapter.score_range)
+        self.scale = scale or Scale(self.task.score_range or self.task.adapter.score_range)
         self.stop_reason = "finished"
         self.error: RunError | None = None
         self._engine = engine
@@ -169,9 +169,16 @@ def as_candidates(task: Task, named: Mapping[str, Mapping[str, str]]) -> dict[st
 
 
 async def measure(
-    task: Task, halt: Halt, most_calls: int, job: Callable[[Measuring], Awaitable[M]]
+    task: Task,
+    halt: Halt,
+    most_calls: int,
+    job: Callable[[Measuring], Awaitable[M]],
+    scale: Scale | None = None,
 ) -> M:
-    """Run `job`. If it ends in a `RunError`, the error's `result` is the partial report."""
+    """Run `job`. If it ends in a `RunError`, the error's `result` is the partial report.
+
+    Without a `scale`, the figure is the mean score, whatever the task's objective.
+    """
     components = task.components()
     check_dollars_can_be_counted(task)
     fingerprint = system_fingerprint(task) | {
@@ -181,7 +188,7 @@ async def measure(
     plan = Plan(task, components, Splits([], [], []), fingerprint)
     expected = replace(task.budget, max_metric_calls=task.max_metric_calls or most_calls)
     with open_engine(plan, halt, expected) as engine:
-        measuring = Measuring(engine)
+        measuring = Measuring(engine, scale)
         try:
             engine.journal.put(fingerprint=fingerprint)
             report = await job(measuring)

@@ -1,69 +1,129 @@
-"""Precision, recall and F1, for systems whose outputs are labels."""
+"""Reads outputs as class labels, and gives precision, recall and F1 by class."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from textopt_core.measurement.scale import RowResult, Scale
 from textopt_core.measurement.splitting import are_classes
 from textopt_core.metrics.comparisons import as_label
+from textopt_core.protocols.records import Row
+from textopt_core.protocols.result import ClassScores
+from textopt_core.protocols.rows import RowReader
+from textopt_core.utils.json_values import Json, to_json
 
 _MAX_LABEL_LENGTH = 80
+_NOT_A_LABEL: Json = []
+_normalized = lru_cache(4096, typed=True)(as_label)
 
 
-@dataclass(frozen=True)
-class ClassScores:
-    """The scores of one class. `rows` is its support. `precision` is 0 if never predicted."""
+class Labels:
+    """The classes of some rows' reference answers. Labels are compared as `ExactMatch` does.
 
-    precision: float
-    recall: float
-    f1: float
-    rows: int
-
-
-def class_scores(rows: Sequence[tuple[Any, Sequence[Any]]]) -> dict[str, ClassScores]:
-    """Scores by class, from each row's answer and its outputs. Empty unless these are labels.
-
-    An output of None, from a system that raised, is a miss.
+    Attributes:
+        names: Each class as the rows spell it, by its normalized label. Empty unless every row's
+            reference answer is a label.
     """
-    if not rows or not all(_is_label(answer) for answer, _ in rows):
-        return {}
-    label_of = lru_cache(None, typed=True)(as_label)
-    names = {label_of(answer): str(answer) for answer, _ in rows}
-    support = Counter(label_of(answer) for answer, _ in rows)
-    outputs = [(label_of(answer), output) for answer, each in rows for output in each]
-    pairs = [(wanted, label_of(output)) for wanted, output in outputs if _is_label(output)]
-    answered = sum(output is not None for _, output in outputs)
-    if not are_classes(names, len(rows)):
-        return {}
-    max_words = max(len(name.split()) for name in names) + 1  # more than that is a sentence
-    if 2 * sum(len(got.split()) <= max_words for _, got in pairs) < answered:
-        return {}
-    actual, predicted = Counter(wanted for wanted, _ in outputs), Counter(got for _, got in pairs)
-    true_positives = Counter(wanted for wanted, got in pairs if wanted == got)
-    return {
-        names[label]: ClassScores(
-            precision=true_positives[label] / max(predicted[label], 1),
-            recall=true_positives[label] / actual[label],
-            f1=2 * true_positives[label] / (predicted[label] + actual[label]),
-            rows=support[label],
+
+    def __init__(self, reader: RowReader, scale: Scale, rows: Iterable[Row]) -> None:
+        self._reader, self._scale = reader, scale
+        self._answers: dict[str, tuple[str, list[Any]]] = {}
+        self.names: dict[str, str] = {}
+        for row in rows:
+            _, (answer, *others) = self._accepted(row)
+            if not _is_label(answer):
+                self.names = {}
+                break
+            self.names |= {_normalized(a): str(a) for a in (*others, answer) if _is_label(a)}
+
+    def of_row(self, row: Row) -> str:
+        """The class of a row's reference answer."""
+        return _normalized(self._accepted(row)[1][0])
+
+    def answer(self, result: RowResult) -> Json:
+        """The label in an output, which may be one field of it."""
+        output = result.output
+        if output is None or not self.names:
+            return None
+        if isinstance(output, dict):
+            output = output.get(self._accepted(result.row)[0], _only_value(output))
+        return output if _is_label(output) else _NOT_A_LABEL
+
+    def pair(self, result: RowResult) -> tuple[str, str | None]:
+        """The true class and the predicted one, which is None if the row has no score.
+
+        A row that accepts several answers is of the class that the system gave, or else of the
+        first. An output that names no class is right if the metric gave it the highest score.
+        """
+        actual, answer = self.of_row(result.row), self.answer(result)
+        if result.score is None:
+            return actual, None
+        if not _is_label(answer) or (predicted := _normalized(answer)) not in self.names:
+            return actual, actual if self._scale.has_top_score(result) else None
+        others = filter(_is_label, self._accepted(result.row)[1][1:])
+        return predicted if predicted in map(_normalized, others) else actual, predicted
+
+    def are_predicted(self, results: Sequence[RowResult]) -> bool:
+        """Whether the rows have classes, and most outputs are labels and not sentences."""
+        rows = {result.row for result in results}
+        if not (self.names and rows and are_classes(set(map(self.of_row, rows)), len(rows))):
+            return False
+        answers = [each for each in map(self.answer, results) if each is not None]
+        max_words = max(len(name.split()) for name in self.names) + 1
+        short = sum(_is_label(a) and len(_normalized(a).split()) <= max_words for a in answers)
+        return 2 * short >= len(answers)
+
+    def scores(self, results: Sequence[RowResult]) -> dict[str, ClassScores]:
+        """The scores of each class that the rows have."""
+        pairs = list(map(self.pair, results))
+        actual, predicted = Counter(a for a, _ in pairs), Counter(p for _, p in pairs)
+        true_positives = Counter(a for a, p in pairs if a == p)
+        support = Counter(
+            a for a, _ in {(a, r.row) for (a, _), r in zip(pairs, results, strict=True)}
         )
-        for label in sorted(names)
-    }
+        return {
+            self.names[label]: ClassScores(
+                precision=true_positives[label] / max(predicted[label], 1),
+                recall=true_positives[label] / actual[label],
+                f1=2 * true_positives[label] / (predicted[label] + actual[label]),
+                rows=support[label],
+            )
+            for label in sorted(actual)
+        }
+
+    def _accepted(self, row: Row) -> tuple[str, list[Any]]:
+        """The name of the field that holds the row's answer, and its accepted answers."""
+        if row.id not in self._answers:
+            answers = to_json(self._reader.accepted(row.datum))
+            first = answers[0]
+            field = next(iter(first), "") if isinstance(first, dict) else self._reader.field
+            self._answers[row.id] = field, list(map(_only_value, answers))
+        return self._answers[row.id]
 
 
-def as_one_answer(accepted: Sequence[Any], outputs: Sequence[Any]) -> tuple[Any, list[Any]]:
-    """Reduce a row that accepts several answers to one class, for `class_scores`.
+def lost_classes(before: Mapping[str, ClassScores], after: Mapping[str, ClassScores]) -> list[str]:
+    """The classes whose recall was above one half and has fallen by more than half.
 
-    Its class is the accepted answer that the system gave, or else the first one.
+    Among many small classes, one often falls by chance. So if the mean recall has risen, a class
+    must lose log2(2 * classes) rows, which is a sign test with a Bonferroni correction.
     """
-    answers = {as_label(each): each for each in accepted[1:] if _is_label(each)}
-    given = [answers.get(as_label(o)) if answers and _is_label(o) else None for o in outputs]
-    answer = next((each for each in given if each is not None), accepted[0])
-    return answer, [o if hit is None else answer for o, hit in zip(outputs, given, strict=True)]
+    falls = {name: before[name].recall - after[name].recall for name in before if name in after}
+    has_risen = math.fsum(falls.values()) < -1e-9
+    least_rows = math.log2(2 * len(falls)) if has_risen else 0
+    return [
+        name
+        for name, fall in falls.items()
+        if before[name].recall > max(0.5, 2 * after[name].recall)
+        and round(fall * before[name].rows) >= least_rows
+    ]
+
+
+def _only_value(value: Json) -> Json:
+    return next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else value
 
 
 def _is_label(value: Any) -> bool:

@@ -29,7 +29,9 @@ def figure(results: Sequence[RowResult], scale: Scale) -> float | None:
 
 def lower_bound(results: Sequence[RowResult], scale: Scale) -> float | None:
     """The aggregate score if every row without a score gets the lowest one, if that is known."""
-    is_known = scale.has_known_floor or all(result.score is not None for result in results)
+    # A figure such as precision may be higher with a row that has no score than with a wrong one.
+    has_floor = scale.has_known_floor and not scale.objective
+    is_known = has_floor or all(result.score is not None for result in results)
     return scale.figure(results) if results and is_known else None
 
 
@@ -39,7 +41,7 @@ def row_scores(rows: Iterable[Row], results: Iterable[RowResult], scale: Scale) 
     for row, result in zip(rows, results, strict=False):
         if result.status != "lost":
             by_row[row.id].append(result)
-    return {id: scale.figure(each) for id, each in by_row.items()}
+    return {id: math.fsum(map(scale.value, each)) / len(each) for id, each in by_row.items()}
 
 
 class Figures(Generic[M]):
@@ -92,6 +94,8 @@ class Figures(Generic[M]):
         """The 95% interval of a score, with a pseudo-observation at each end of the scale."""
         if not (outcomes := self.counted[index]):
             return None
+        if objective := self._scale.objective:
+            return objective.interval(outcomes, None, [groups[each.row.id] for each in outcomes])
         low, high = self._scale.plausible_range
         middle = (low + high) / 2
         offsets = [self._scale.value(each) - middle for each in outcomes]
@@ -122,14 +126,20 @@ class Figures(Generic[M]):
         return [self._scale.value(new) - self._scale.value(old) for old, new in pairs]
 
     def _beats_baseline(self, outcomes: list[list[M]], index: int) -> bool:
-        return self._scale.is_lead(self._differences(outcomes, index))
+        scale, old, new = self._scale, outcomes[0], outcomes[index]
+        if scale.objective and old and new:
+            return scale.is_lead([scale.figure(new) - scale.figure(old)])
+        return scale.is_lead(self._differences(outcomes, index))
 
     def _paired(
         self: Figures[Outcome], outcomes: list[list[Outcome]], index: int, groups: Groups
     ) -> Gain:
         rows, (low, high) = [each.row for each in outcomes[0]], self._scale.plausible_range
-        differences = self._differences(outcomes, index)
-        gain = paired_gain(differences, high - low, [groups[row.id] for row in rows])
+        clusters, old, new = [groups[row.id] for row in rows], outcomes[0], outcomes[index]
+        if objective := self._scale.objective:
+            value = objective(new) - objective(old)
+            return Gain(value, *objective.interval(new, old, clusters), len(set(rows)))
+        gain = paired_gain(self._differences(outcomes, index), high - low, clusters)
         return Gain(gain, gain.low, gain.high, len(set(rows)))
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from textopt_core.protocols.records import Outcome, Status
+from textopt_core.protocols.records import Outcome, Row, Status
+from textopt_core.utils.json_values import Json
 
 
 class RowScore(NamedTuple):
@@ -15,10 +17,8 @@ class RowScore(NamedTuple):
     status: Status
     score: float | None
     objectives: Mapping[str, float]
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> RowScore:
-        return cls(outcome.status, outcome.score, outcome.objectives)
+    row: Row
+    output: Json
 
 
 RowResult: TypeAlias = RowScore | Outcome
@@ -32,8 +32,37 @@ def is_missing(result: RowResult) -> bool:
     return result.status in ("unscored", "lost")
 
 
+class Statistic(ABC):
+    """A figure of a whole set of rows that is not the mean of their scores."""
+
+    name: str
+
+    @abstractmethod
+    def __call__(self, results: Sequence[RowResult]) -> float: ...
+
+    @abstractmethod
+    def is_error(self, result: RowResult) -> bool:
+        """Whether a better output on this row could raise the figure."""
+
+    @abstractmethod
+    def influence(self, reference: Sequence[RowResult]) -> Callable[[RowResult], float]:
+        """How much adding a row to `reference` changes the figure, times the number of rows."""
+
+    @abstractmethod
+    def interval(
+        self, new: Sequence[RowResult], old: Sequence[RowResult] | None, groups: Sequence[Hashable]
+    ) -> tuple[float, float]:
+        """The 95% interval of the figure of `new`, or of its paired gain over `old`."""
+
+
 class Scale:
-    """The lowest and highest score: as declared, or else as seen so far."""
+    """The lowest and highest score: as declared, or else as seen so far.
+
+    Attributes:
+        objective: The figure of a set of rows. None stands for their mean score.
+    """
+
+    objective: Statistic | None = None
 
     def __init__(self, declared: tuple[float, float] | None) -> None:
         self.low, self.high = declared or (math.inf, -math.inf)
@@ -95,8 +124,12 @@ class Scale:
         low = self.floor if self._has_unscored else max(self.floor, self.low - self.span)
         return low, min(max(self.high, 0.0), self.high + self.span)
 
-    def is_perfect(self, result: RowResult) -> bool:
+    def has_top_score(self, result: RowResult) -> bool:
         return result.score is not None and not self.is_constant and result.score >= self.high
+
+    def is_perfect(self, result: RowResult) -> bool:
+        """Whether a search has nothing to gain on this row."""
+        return self.has_top_score(result)
 
     def is_good(self, result: RowResult, min_score: float | None) -> bool:
         """Whether a rollout may serve as an example. By default it must score in the upper half."""
@@ -111,11 +144,16 @@ class Scale:
         return self.floor if result.score is None else result.score
 
     def figure(self, results: Sequence[RowResult]) -> float:
-        """The mean score over exactly these rows. `Figures` decides which rows count."""
+        """The objective over exactly these rows. `Figures` decides which rows count."""
+        if self.objective:
+            return self.objective(results)
         return math.fsum(map(self.value, results)) / len(results)
 
     def rank_value(self, result: RowResult) -> float:
         """The value to rank by, such that failing on a row never ties with being scored on it."""
+        return self._score_or_penalty(result)
+
+    def _score_or_penalty(self, result: RowResult) -> float:
         if result.score is not None:
             return result.score
         return self.floor - _PENALTIES[result.status] * self.span
@@ -137,6 +175,23 @@ class Scale:
             for new, old in zip(candidate, baseline, strict=True)
             if not is_missing(old)
         ]
+
+    def lead(self, candidate: Sequence[RowResult], baseline: Sequence[RowResult]) -> float:
+        """The exact gain in the figure, on the rows where the baseline's score is not missing.
+
+        A figure such as precision can rise when a row fails. So the gain is never more than if the
+        candidate had answered as the baseline did, wherever it has no score.
+        """
+        pairs = [pair for pair in zip(candidate, baseline, strict=True) if not is_missing(pair[1])]
+        if not pairs:
+            return 0.0
+        if not self.objective:
+            rank = self._score_or_penalty
+            scored = (pair for pair in pairs if any(each.score is not None for each in pair))
+            return math.fsum(rank(new) - rank(old) for new, old in scored) / len(pairs)
+        own, before = zip(*pairs, strict=True)
+        answered = [old if new.score is None else new for new, old in pairs]
+        return min(self.figure(own), self.figure(answered)) - self.figure(before)
 
     def is_lead(self, differences: Iterable[float]) -> bool:
         """Whether the differences are above zero in sum, by more than rounding."""

@@ -41,6 +41,20 @@ def paired_gain(
     return Gain(mean, min(low, mean), max(high, mean), rows)
 
 
+def adjusted_interval(
+    value: float, variance: float, step: float, clusters: int
+) -> tuple[float, float]:
+    """The 95% t interval of a figure that is not a mean, from its resampling variance.
+
+    As in `paired_gain`, one full win and one full loss are added to the variance. `step` is the
+    most that one cluster can move the figure.
+    """
+    from scipy.special import stdtrit
+
+    margin = float(stdtrit(clusters + 1, 0.975)) * math.sqrt(variance + 2 * step**2)
+    return value - margin, value + margin
+
+
 def smallest_gain(rows: int, span: float, noise: float, pass_fail: bool) -> float | None:
     """The minimum detectable gain, if no row gets worse except by noise.
 

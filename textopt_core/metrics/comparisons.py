@@ -71,6 +71,10 @@ class _Comparison(ABC):
         """Refuse a row whose reference answer is missing or unusable, before any spend."""
         self(datum, "")
 
+    def objective_names(self, datum: Any) -> list[str]:
+        """The objectives that this row gets."""
+        return list(self(datum, "").objectives or ())
+
     def __call__(self, datum: Any, output: Any) -> Score:
         self._reader.require_expected(datum)
         expected = self._reader.expected(datum)

@@ -109,6 +109,10 @@ class Judge:
         bound._reader = reader
         return bound
 
+    def objective_names(self, datum: Any) -> list[str]:
+        """The objectives that every row gets."""
+        return [each.name for each in self.criteria]
+
     def enforced_twice(self) -> list[str]:
         """The criteria with a gate that also weigh more than the others do on average."""
         mean = sum(each.weight for each in self.criteria) / len(self.criteria)

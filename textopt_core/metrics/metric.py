@@ -30,8 +30,8 @@ class Metric:
     """Wraps `score(datum, output)`, a scorer that an integration adapts, or a list of these.
 
     A function with a parameter named `steps` is also given the rollout's steps. A metric object
-    may have a `score_range`, a `check_row(datum)`, and a `bind(reader)` that returns the metric to
-    use with an adapter's rows.
+    may have a `score_range`, a `check_row(datum)`, an `objective_names(datum)`, and a
+    `bind(reader)` that returns the metric to use with an adapter's rows.
     """
 
     def __init__(self, score: Any, reader: RowReader) -> None:
@@ -49,6 +49,7 @@ class Metric:
         self.models = models_of(score) or ()
         self.score_range: tuple[float, float] | None = getattr(score, "score_range", None)
         self.check_row = getattr(score, "check_row", lambda datum: None)
+        self.objective_names = getattr(score, "objective_names", lambda datum: None)
         self.function = as_async(score)
         signature = inspect.signature(score)
         self.reads_steps: bool = getattr(score, "reads_steps", "steps" in signature.parameters)
@@ -143,6 +144,13 @@ class CombinedMetric:
     def check_row(self, datum: Any) -> None:
         for member in self.members:
             member.check_row(datum)
+
+    def objective_names(self, datum: Any) -> list[str] | None:
+        """The objectives that a row may get. None if a member does not list its own."""
+        names = [member.objective_names(datum) for member in self.members]
+        if None in names:
+            return None
+        return list(self._objectives([Score(1, None, dict.fromkeys(each, 0)) for each in names]))
 
     async def __call__(self, datum: Any, output: Any, steps: Sequence[Step] = ()) -> Score:
         call = (self, METER.get(), datum, output)

@@ -191,7 +191,7 @@ class _MiproRun:
         }
         self._observations.append(self._latest[candidate])
         if not search.marks(candidate):
-            self._unvalidated.setdefault(candidate, []).extend(map(RowScore.of, outcomes))
+            self._unvalidated.setdefault(candidate, []).extend(map(search.scale.compact, outcomes))
 
     async def _validate_best(self) -> None:
         search, unvalidated = self._search, self._unvalidated

@@ -122,7 +122,8 @@ class _OproRun:
                 [(each, self._scoring_set) for each in candidates], "screen"
             )
             scored = {
-                c: tuple(map(RowScore.of, run)) for c, run in zip(candidates, runs, strict=True)
+                c: tuple(map(search.scale.compact, run))
+                for c, run in zip(candidates, runs, strict=True)
             }
         else:
             await search.validate_affordable(*candidates)

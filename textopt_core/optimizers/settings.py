@@ -35,6 +35,8 @@ def reached_cap(search: Search, reflections: int | None, **steps: int | None) ->
 
 def perfect_score(search: Search, row_scores: Sequence[RowScore] = ()) -> str | None:
     """A stop reason if every row has the highest score. By default, checks the best candidate."""
+    if search.wants_shorter:
+        return None
     row_scores = row_scores or search.marks(search.best)
     return "perfect_score" if all(map(search.scale.is_perfect, row_scores)) else None
 

@@ -164,7 +164,7 @@ class _SimbaRun:
         children = list(filter(None, await search.edit(*edits)))
         results = await search.evaluate_each([(child, rows) for child in children])
         for child, outcomes in zip(children, results, strict=True):
-            self._row_scores[child] += map(RowScore.of, outcomes)
+            self._row_scores[child] += map(search.scale.compact, outcomes)
         return max(children, key=self._mean, default=None)
 
     async def _sample_runs(self, rows: Sequence[Row]) -> list[list[Outcome]]:
@@ -178,7 +178,7 @@ class _SimbaRun:
             drawn[candidate] += 1
         by_row = defaultdict(list)
         for trial, outcome in zip(trials, await search.run(trials), strict=True):
-            self._row_scores[trial.candidate].append(RowScore.of(outcome))
+            self._row_scores[trial.candidate].append(search.scale.compact(outcome))
             if outcome.status != "lost":
                 by_row[trial.row].append(outcome)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, Literal, Self
 
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.usage import Usage
+from textopt_core.utils.formatting import token_count
 from textopt_core.utils.json_values import Json
 
 _STOP_REASONS = {
@@ -31,7 +33,7 @@ def stopped(reason: str) -> str:
 
 
 class Gain(float):
-    """The winner's mean improvement over the seed on the same test rows, with its 95% interval.
+    """The winner's improvement over the seed on the same test rows, with its 95% interval.
 
     It is a float, so `result.test_gain > 0.1` works.
 
@@ -102,6 +104,58 @@ class RejectedWinner:
 
 
 @dataclass(frozen=True)
+class ClassScores:
+    """The scores of one class. `rows` is its support. `precision` is 0 if never predicted."""
+
+    precision: float
+    recall: float
+    f1: float
+    rows: int
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """One entry of `at_least` or `at_most` and, on a result, how the winner did on it.
+
+    Attributes:
+        name: The figure, such as "recall:fraud".
+        bound: Its limit.
+        is_floor: Whether the limit is from `at_least`.
+        validation: The winner's figure on the validation rows. None if it was not measured.
+        test: The same on the test rows.
+    """
+
+    name: str
+    bound: float
+    is_floor: bool
+    validation: float | None = None
+    test: float | None = None
+
+    @property
+    def met(self) -> bool:
+        """Whether the winner meets it on the validation rows."""
+        return not self.shortfall(self.validation)
+
+    @property
+    def held(self) -> bool | None:
+        """Whether the winner meets it on the test rows. None if it was not measured there."""
+        return None if self.test is None else not self.shortfall(self.test)
+
+    def margin(self, value: float) -> float:
+        """How far a value is on the allowed side of the bound."""
+        return value - self.bound if self.is_floor else self.bound - value
+
+    def shortfall(self, value: float | None) -> float:
+        """How far a value misses the bound, as a share of the bound. Infinite for None."""
+        if value is None:
+            return math.inf
+        return max(0.0, round(-self.margin(value) / (abs(self.bound) or 1.0), 9))
+
+    def __str__(self) -> str:
+        return f"{self.name} {'at least' if self.is_floor else 'at most'} {self.bound:g}"
+
+
+@dataclass(frozen=True)
 class RunWarning:
     """A problem that makes the run's results less reliable. `code` is stable."""
 
@@ -128,6 +182,7 @@ class CandidateRecord:
         scores: Its score on each validation row; None where there is none.
         failed: On how many validation rows the system raised.
         details: Whatever else the optimizer recorded.
+        figures: On the validation rows, each figure that the run constrains or minimizes.
     """
 
     id: int
@@ -141,6 +196,12 @@ class CandidateRecord:
     scores: tuple[float | None, ...] = ()
     failed: int = 0
     details: dict[str, Json] = field(default_factory=dict)
+    figures: dict[str, float | None] = field(default_factory=dict)
+
+    @property
+    def tokens(self) -> int:
+        """The length of its texts, estimated at four bytes per token."""
+        return token_count(self.texts)
 
     @classmethod
     def from_json(cls, data: Json) -> Self:
@@ -176,6 +237,13 @@ class ResultData:
     audit: Audit | None = None
     held_out_inputs: dict[str, list[str]] = field(default_factory=dict)
     row_scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    objective: str = "mean"
+    constraints: list[Constraint] = field(default_factory=list)
+    minimize: str | None = None
+    tolerance: float = 0.0
+    classes: dict[str, ClassScores] = field(default_factory=dict)
+    seed_classes: dict[str, ClassScores] = field(default_factory=dict)
+    cost_per_rollout: float | None = None
     run_dir: Path | None = field(compare=False)
 
     def __getattr__(self, name: str) -> Any:
@@ -188,6 +256,11 @@ class ResultData:
     def seed_candidate(self) -> dict[str, str]:
         """The texts that the search started from."""
         return self.candidates[0].texts
+
+    def tradeoffs(self) -> list[CandidateRecord]:
+        """The validated candidates, shortest first, each with its `tokens` and its `score`."""
+        validated = (each for each in self.candidates if each.score is not None)
+        return sorted(validated, key=lambda each: (each.tokens, -(each.score or 0)))
 
     def test_scores(self) -> dict[int, float | None]:
         """The test scores of the seed and of the search's choice, by candidate id."""

@@ -61,6 +61,7 @@ class ReflectionRequest:
         examples: Training rows with their reference answers, as text. They were not run.
         system: What the text is for: the models that the system calls, and its other texts.
         seed_text: The user's own text for this component, whose sentences should stay.
+        goal: The objective and the constraints, in words. Empty for the mean score alone.
     """
 
     component: str
@@ -74,6 +75,7 @@ class ReflectionRequest:
     examples: str = ""
     system: str = ""
     seed_text: str = ""
+    goal: str = ""
 
 
 PromptBuilder: TypeAlias = Callable[[ReflectionRequest], str]

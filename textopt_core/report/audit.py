@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ from textopt_core.protocols.demos import holds_demos, parse_demos
 from textopt_core.protocols.result import ResultData
 from textopt_core.protocols.rows import RowReader, listed
 from textopt_core.protocols.usage import Price
+from textopt_core.utils.formatting import token_count
 from textopt_core.utils.json_values import Json, JsonConverter, as_text
 from textopt_core.utils.passages import sentences, words_of
 
@@ -100,7 +100,7 @@ def audit_texts(
                 for code, excerpts in found.items()
                 if excerpts
             ]
-    tokens, seed_tokens = _token_count(texts), None if seed is None else _token_count(seed)
+    tokens, seed_tokens = token_count(texts), None if seed is None else token_count(seed)
     cost = None if price is None else (tokens - (seed_tokens or 0)) * price.input / 1e6
     return Audit(findings, tokens, seed_tokens, cost, _quoted_rows(texts, seed or {}, data, reader))
 
@@ -255,7 +255,3 @@ def _values(value: Json) -> Iterator[str]:
 
 def _spaced(words: Collection[str]) -> str:
     return f" {' '.join(words)} "
-
-
-def _token_count(texts: Mapping[str, str]) -> int:
-    return math.ceil(sum(len(text.encode(errors="replace")) for text in texts.values()) / 4)

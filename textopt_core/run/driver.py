@@ -11,19 +11,19 @@ from dataclasses import replace
 
 from textopt_core.engine.assembly import Engine, open_engine
 from textopt_core.engine.calls.call import Halt
-from textopt_core.engine.calls.rollouts import Trial
 from textopt_core.engine.money.enforcement import unpriced_warning
 from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.search.search import Search
-from textopt_core.engine.storage.charges import PICO, spend_fields
+from textopt_core.engine.storage.charges import spend_fields
 from textopt_core.engine.storage.folder import named_folder
 from textopt_core.engine.storage.reading import read_facts
 from textopt_core.engine.task.plan import Plan, describe
 from textopt_core.errors import RunError, SearchStopped
 from textopt_core.measurement.figures import row_scores
+from textopt_core.optimizers.racing import RacingOptimizer
+from textopt_core.optimizers.shortening import shorten
 from textopt_core.protocols.audit import Audit
 from textopt_core.protocols.events import RunFinished, RunStarted
-from textopt_core.protocols.records import Candidate
 from textopt_core.protocols.result import RunWarning
 from textopt_core.protocols.usage import models_of
 from textopt_core.report.audit import audit_texts
@@ -31,7 +31,7 @@ from textopt_core.run.earlier_winners import restore_winners, save_winner
 from textopt_core.run.held_out import HeldOut, read_test, run_test
 from textopt_core.run.planning import OptimizeOptions, make_plan
 from textopt_core.run.result import Result
-from textopt_core.run.startup import measure_cost, smoke_test_seed
+from textopt_core.run.startup import measure_cost, require_measured_goal, smoke_test_seed
 from textopt_core.run.warnings import diagnose
 from textopt_core.utils.json_values import Json, digest
 
@@ -48,7 +48,9 @@ class _Run:
     def __init__(self, plan: Plan[OptimizeOptions], engine: Engine) -> None:
         self._engine, self._plan, self._halt = engine, plan, engine.halt
         self._journal, self._budget = engine.journal, engine.budget
-        self._pool = CandidatePool(plan, engine.reporting, self._snapshot)
+        self._pool = CandidatePool(
+            plan, engine.reporting, self._snapshot, engine.rollouts.mean_cost
+        )
         self._search = Search(plan, self._pool, engine.rollouts)
         self._held_out = HeldOut()
         self._held_out_inputs = self._held_out_digests()
@@ -92,7 +94,8 @@ class _Run:
         task, optimizer = self._plan.task, self._plan.task.algorithm
         caps = [getattr(optimizer, name) for name in optimizer.caps]
         writing = task.max_length, task.guidance, digest(describe(models_of(task.reflect)))
-        settings = describe([task.budget, self._search.outline, *writing, *caps])
+        goal = [] if task.goal.is_default else [task.goal]
+        settings = describe([task.budget, self._search.outline, *writing, *caps, *goal])
         return self._engine.redactor.clean_json(settings)
 
     def _held_out_digests(self) -> dict[str, list[str]]:
@@ -131,6 +134,7 @@ class _Run:
         except SearchStopped as stop:
             reason = stop.reason
         finally:
+            search.seed = self._pool.seed
             await search.close()
             restore_winners(self._engine, self._pool, search)
         if self._plan.splits.test and search.marks(search.seed):
@@ -146,7 +150,7 @@ class _Run:
             warnings = await run_test(splits, pool, rollouts, self._search.iteration)
         elif len(rollouts.stored(pool.leader, splits.test)) < len(splits.test):
             return  # otherwise an earlier invocation tested this leader, and that test stands
-        self._held_out = read_test(splits, pool, self._search.scale, rollouts)
+        self._held_out = read_test(splits, pool, rollouts)
         self._held_out.warnings[:0] = warnings
 
     async def _run_optimizer(self) -> str:
@@ -154,17 +158,33 @@ class _Run:
         await smoke_test_seed(self._engine, search)
         can_change = search.instructions or search.demo_components
         # Under a cap on time, the search plans with the latency of the seed's validation.
-        if optimizer.waits_for_seed or self._budget.caps_seconds or not can_change:
+        # A goal ranks rows by their influence on the seed's validation figures.
+        has_goal = not search.goal.is_default or search.wants_shorter
+        if optimizer.waits_for_seed or self._budget.caps_seconds or has_goal or not can_change:
             await search.validate(search.seed)
+            require_measured_goal(search)
         if not (search.instructions or search.demo_components):
             return "nothing_to_change"
         try:
+            if search.wants_shorter:
+                await shorten(search)
+                search.seed = search.best
+            if self._is_done_after_shortening():
+                return search.stop_reason
             reason = await optimizer.search(search) or search.stop_reason
         except SearchStopped as stop:
             reason = stop.reason
         with suppress(SearchStopped):
             await self._validate_at_least_one()
         return reason
+
+    def _is_done_after_shortening(self) -> bool:
+        """The default search raises the score, which a goal that minimizes does not ask for."""
+        search = self._search
+        is_default = isinstance(self._plan.task.algorithm, RacingOptimizer)
+        if not (search.goal.minimize and is_default):
+            return False
+        return not search.assessment(search.best).standing.violation
 
     async def _validate_at_least_one(self) -> None:
         """If a cap cut the search off before it validated anything, try its latest candidate."""
@@ -200,22 +220,11 @@ class _Run:
         data = [row.datum for row in splits.training + splits.validation]
         found = audit_texts(winner.texts, seed.texts, data, self._plan.task.adapter.reader)
         with suppress(RunError):
-            before, after = self._cost_per_rollout(seed), self._cost_per_rollout(winner)
+            cost = self._engine.rollouts.mean_cost
+            before, after = cost(seed, splits.validation), cost(winner, splits.validation)
             if before is not None and after is not None:
                 return replace(found, added_cost_usd=after - before)
         return found
-
-    def _cost_per_rollout(self, candidate: Candidate) -> float | None:
-        """What its validation rollouts cost on average, if all were priced."""
-        keys = (
-            self._engine.rollouts.key(Trial(candidate, row)) for row in self._plan.splits.validation
-        )
-        charges = [
-            call[1] for call in map(self._journal.find, keys) if call and call[1].model_calls
-        ]
-        if not charges or any(charge.unpriced for charge in charges):
-            return None
-        return sum(charge.picodollars for charge in charges) / len(charges) / PICO
 
     def _snapshot(self) -> None:
         """Store the result so far, at most once a second, in case the run is killed."""
@@ -243,6 +252,8 @@ class _Run:
         warnings = [*splits.warnings, *diagnosis, *self._search.warnings]
         fitted = pool.figures_with_seed(pool.leader)
         best_rows = pool.row_scores.get(pool.leader.id, ())
+        goal, figures = self._search.goal, pool.records[pool.leader.id].figures
+        seed_classes, classes = held_out.classes or pool.selection.classes(*fitted.counted)
         return Result(
             best_candidate=dict(pool.leader.texts),
             best_id=pool.leader.id,
@@ -264,6 +275,16 @@ class _Run:
                 "validation": row_scores(splits.validation, best_rows, self._search.scale),
                 "test": held_out.row_scores,
             },
+            objective=goal.objective_name,
+            constraints=[
+                replace(c, validation=figures.get(c.name), test=held_out.figures.get(c.name))
+                for c in goal.constraints
+            ],
+            minimize=goal.minimize,
+            tolerance=goal.tolerance,
+            classes=classes,
+            seed_classes=seed_classes,
+            cost_per_rollout=held_out.cost_per_rollout,
             run_dir=self._engine.folder,
             **spend_fields(self._journal.totals),
         )

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from textopt_core.engine.calls.rollouts import Rollouts, Trial
 from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.task.splits import Splits
 from textopt_core.errors import SearchStopped
+from textopt_core.measurement.classes import lost_classes
 from textopt_core.measurement.figures import Figures, coverage, row_scores
-from textopt_core.measurement.scale import Scale
 from textopt_core.protocols.events import CandidateTested
 from textopt_core.protocols.records import Outcome
-from textopt_core.protocols.result import Gain, RejectedWinner, RunWarning
+from textopt_core.protocols.result import ClassScores, Gain, RejectedWinner, RunWarning
+from textopt_core.utils.formatting import number, quoted
 from textopt_core.utils.options import option
 
 
@@ -25,6 +27,9 @@ class HeldOut:
     gain: Gain | None = None
     rejected: RejectedWinner | None = None
     row_scores: dict[str, float] = field(default_factory=dict)
+    figures: dict[str, float | None] = field(default_factory=dict)
+    classes: list[dict[str, ClassScores]] = field(default_factory=list)
+    cost_per_rollout: float | None = None
     warnings: list[RunWarning] = field(default_factory=list)
 
 
@@ -48,16 +53,20 @@ async def run_test(
     return warnings
 
 
-def read_test(splits: Splits, pool: CandidatePool, scale: Scale, rollouts: Rollouts) -> HeldOut:
+def read_test(splits: Splits, pool: CandidatePool, rollouts: Rollouts) -> HeldOut:
     """The figures of the stored test. If it shows the leader to be worse, the seed leads again."""
     winner, candidates = pool.leader, list(dict.fromkeys((pool.seed, pool.leader)))
+    scale, selection = pool.scale, pool.selection
     results = _on_shared_rows([rollouts.stored(each, splits.test) for each in candidates])
     scale.observe(outcome for outcomes in results for outcome in outcomes)
     figures = Figures(results, scale)
     seed_score, score = figures.scores[0], figures.scores[-1]
     gain = figures.gain(-1, splits.test_groups)
     held_out = HeldOut(score, seed_score, gain)
-    if gain is not None and gain.high < 0:
+    # To meet a constraint that the seed misses, the winner may give up score.
+    misses = [bool(pool.assessments[each.id].standing.violation) for each in candidates]
+    is_required = misses[0] and not misses[-1]
+    if gain is not None and gain.high < -selection.goal.tolerance and not is_required:
         held_out.rejected = RejectedWinner(winner.id, score, gain)
         pool.reject(winner, "the test rows showed it to be worse than the seed")
         pool.set_leader(pool.seed)
@@ -65,12 +74,34 @@ def read_test(splits: Splits, pool: CandidatePool, scale: Scale, rollouts: Rollo
         held_out.score, held_out.gain = seed_score, Gain(0.0, 0.0, 0.0, gain.rows)
     best = results[candidates.index(pool.leader)]
     held_out.row_scores = row_scores((each.row for each in best), best, scale)
+    if gain is not None:
+        held_out.figures = selection.figures(pool.leader, best)
+        held_out.classes = selection.classes(results[0], best)
+        held_out.cost_per_rollout = rollouts.mean_cost(pool.leader, (each.row for each in best))
+        held_out.warnings += _goal_warnings(pool, held_out)
     for candidate, outcomes, own in zip(candidates, results, figures.scores, strict=True):
         held_out.warnings += coverage(outcomes, "winner" if candidate.id else "seed", "test")
         if outcomes:
             record, is_winner = pool.records[candidate.id], candidate is pool.leader
             rollouts.context.reporting.send(CandidateTested(record, outcomes, is_winner, own))
     return held_out
+
+
+def _goal_warnings(pool: CandidatePool, held_out: HeldOut) -> Iterator[RunWarning]:
+    """What held on the validation rows and does not on the test rows."""
+    goal, validation = pool.selection.goal, pool.records[pool.leader.id].figures
+    for each in goal.constraints:
+        if each.shortfall(test := held_out.figures[each.name]) and not each.shortfall(
+            validation[each.name]
+        ):
+            message = f"The constraint {each} did not hold on the test rows: {number(test)}."
+            yield RunWarning("constraint_not_held", message)
+    if goal.guards_classes and (lost := lost_classes(*held_out.classes)):
+        yield RunWarning(
+            "class_lost_on_test",
+            f"On the test rows the winner loses most of {quoted(lost)}, which the seed got right. "
+            f"To protect a class, give its recall a floor with {option('at_least')}.",
+        )
 
 
 def _on_shared_rows(results: list[list[Outcome]]) -> list[list[Outcome]]:

@@ -55,6 +55,16 @@ def optimize(**options: Any) -> Result:
         gold_output: Gives a row's ideal output for labelled demos, if that is not its `expected`.
         frozen: Components to leave as they are.
         max_length: The most characters of any instruction, or of each named component.
+            A seed that is over it is shortened first.
+        objective: The figure to raise: "mean" (the default), "macro_f1", "balanced_accuracy",
+            "f1:LABEL", "recall:LABEL", "precision:LABEL", or a function of a list of outcomes.
+            Without it or a constraint, a candidate that loses most of a class does not win.
+        at_least: Floors on those figures or the metric's objectives: `{"recall:fraud": 0.9}`.
+            A candidate that meets all constraints beats any that does not.
+        at_most: Ceilings on the same, on "length" in tokens, and on "cost" in dollars a rollout.
+        minimize: "length" or "cost". The smallest candidate wins whose score is within `tolerance`
+            of the seed's. This permits cutting your text.
+        tolerance: How much of the score `minimize` may give up. By default, none.
         guidance: Advice that every reflection prompt carries.
         prompt_builder: Writes the reflection prompt from a `ReflectionRequest`.
         allow_personal_data: Let the rows' e-mail addresses, phone, card and account numbers and

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
+from difflib import get_close_matches
 from typing import Any
 
 from textopt_core.engine.money.enforcement import check_dollars_can_be_counted
+from textopt_core.engine.money.pricing import Pricing
 from textopt_core.engine.search.optimizer import Optimizer
 from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import (
@@ -14,12 +16,16 @@ from textopt_core.engine.task.plan import (
     check_same_task,
     describe,
     outline_of,
+    over_max_length,
     public_attributes,
+    search_scale,
     system_fingerprint,
 )
 from textopt_core.engine.task.splits import Splits, make_splits, read_rows, restore_splits
 from textopt_core.errors import SetupError
+from textopt_core.measurement.goal import FIGURES, SIZES
 from textopt_core.optimizers.racing import RacingOptimizer
+from textopt_core.utils.formatting import token_count
 from textopt_core.utils.json_values import Json, digest
 from textopt_core.utils.options import check_names, option
 
@@ -63,6 +69,7 @@ def make_plan(task: OptimizeOptions, stored: Mapping[str, Json]) -> Plan[Optimiz
     if all(each.frozen for each in components.values()):
         raise SetupError("Every component is frozen, so there is nothing to optimize.")
     plan = Plan(task, components, splits, fingerprint)
+    _check_goal(plan)
     least = task.algorithm.least_budget(outline_of(plan))
     if cap is not None and cap < least:
         raise SetupError(
@@ -72,6 +79,56 @@ def make_plan(task: OptimizeOptions, stored: Mapping[str, Json]) -> Plan[Optimiz
         )
     check_dollars_can_be_counted(task)
     return plan
+
+
+def _check_goal(plan: Plan[OptimizeOptions]) -> None:
+    """Refuse a goal that names something unknown, or that this task cannot reach."""
+    task, goal, splits, seed = plan.task, plan.task.goal, plan.splits, plan.task.seed_candidate
+    if not goal.is_default:
+        scale = search_scale(plan)
+        scale.require_classes(splits.validation, "validation")
+        scale.require_classes(splits.test, "test")
+    _check_metric_objectives(plan)
+    if goal.needs_cost and task.adapter.models is None:
+        raise SetupError(
+            "The goal needs the cost of a rollout, but the system does not say which models it "
+            'calls. Mark its function with @textopt.calls_model("name").'
+        )
+    for model in (task.adapter.models or ()) if goal.needs_cost else ():
+        if not Pricing(task.prices).knows(model):
+            raise SetupError(
+                f"The goal needs the cost of a rollout, but the price of {model.name!r} is "
+                f"unknown. Give it with {option('prices')}."
+            )
+    fixed = {
+        name: seed[name]
+        for name, each in plan.components.items()
+        if each.frozen or not (each.demos or task.can_reflect)
+    }
+    why = f"is frozen, or there is no {option('reflect')} to shorten it"
+    for name, cap in over_max_length(plan, seed).items():
+        if name in fixed:
+            raise SetupError(
+                f"{name!r} has {len(seed[name]):,} characters and {option('max_length')} is "
+                f"{cap:,}, but it {why}."
+            )
+    if (least := token_count(fixed)) > (task.at_most or {}).get("length", least):
+        raise SetupError(f"The length cannot be under {least:,} tokens: that much text {why}.")
+    if goal.minimize and not any(seed[name].strip() for name in seed.keys() - fixed.keys()):
+        raise SetupError(f"{option('minimize')} has nothing to cut: each text is empty or {why}.")
+
+
+def _check_metric_objectives(plan: Plan[OptimizeOptions]) -> None:
+    """A plain function does not list its objectives, so only a likely misspelling is refused."""
+    if not (names := plan.task.goal.metric_objectives):
+        return
+    metric, built_in = getattr(plan.task.adapter, "metric", None), [*FIGURES, *SIZES]
+    listed = getattr(metric, "objective_names", lambda datum: None)
+    by_row = [listed(row.datum) for row in plan.splits.validation]
+    if None in by_row:
+        by_row = []
+        names = [name for name in names if ":" in name or get_close_matches(name, built_in, 1, 0.8)]
+    check_names(names, built_in + sorted({name for each in by_row for name in each}), "figure")
 
 
 def _fingerprint(task: OptimizeOptions, given: Splits) -> dict[str, str]:

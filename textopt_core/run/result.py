@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from textopt_core.engine.storage.reading import read_result
 from textopt_core.errors import SetupError
-from textopt_core.protocols.result import ResultData
+from textopt_core.protocols.result import ResultData, RunWarning
 from textopt_core.report.summary import summarize
 from textopt_core.utils.formatting import Printable, diff
+
+_ABOUT_THE_WINNER = (
+    "chosen_by_user",
+    "class_guard",
+    "class_lost_on_test",
+    "constraint_not_held",
+    "constraint_not_met",
+)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -21,10 +29,11 @@ class Result(ResultData, Printable):
         best_candidate: The winning texts; the seed's, if nothing beat it or the test rows showed
             the search's choice to be worse.
         best_id: The winner's place in `candidates`.
-        best_score: Its mean on the validation rows. It is optimistic, as the search chose by it.
+        best_score: Its objective on the validation rows. It is optimistic, as the search
+            chose by it.
         seed_score: The seed's, over the same rows.
         fitted_rows: How many rows those two cover. None if a stored run does not say.
-        test_score: The winner's mean on the test rows, which no search saw.
+        test_score: The winner's objective on the test rows, which no search saw.
         test_seed_score: The seed's, over the same rows.
         test_gain: The paired difference between the two, with its interval. The number to report.
         rejected_winner: The search's choice, if the seed came back in its place.
@@ -42,14 +51,61 @@ class Result(ResultData, Printable):
         details: What the optimizer adds. Each entry is also an attribute of the result.
         audit: Findings about the winner's text. None if the seed came back.
         held_out_inputs: Digests of the validation and test inputs, which a harvest refuses.
-        row_scores: By split and row id, what each row adds to the winner's figure. A row without a
+        row_scores: By split and row id, the winner's score on each row. A row without a
             score has the lowest, and one that the provider lost is left out.
+        objective: The name of the figure that the scores and the gain are in.
+        constraints: Each bound of `at_least` and `at_most`, and whether it `held` on the test rows.
+        minimize: What was minimized, if anything.
+        tolerance: How much of the score that was allowed to cost.
+        classes: The winner's precision, recall and F1 by class, on the test rows or, without
+            those, on the validation rows. Empty unless the answers are classes.
+        seed_classes: The seed's, over the same rows.
+        cost_per_rollout: The winner's mean dollars on the test rows, if its calls were priced.
         run_dir: Where the run is stored.
     """
 
     def diff(self) -> str:
         """What changed from the seed to the winner, line by line."""
         return diff(self.seed_candidate, self.best_candidate)
+
+    def choose(self, id: int) -> Result:
+        """This result with another validated candidate, one of `tradeoffs()`, as its winner.
+
+        The test rows were not run with it, so it has no test figures. `evaluate` can measure them.
+        The stored run is not changed.
+        """
+        validated = {each.id: each for each in self.tradeoffs()}
+        if id not in validated:
+            ids = ", ".join(map(str, sorted(validated)))
+            raise SetupError(f"Candidate {id!r} was not validated. Choose one of: {ids}.")
+        result = Result(**{each.name: getattr(self, each.name) for each in fields(Result)})
+        if id == self.best_id:
+            return result
+        record = validated[id]
+        message = f"You chose candidate #{id} in place of #{self.best_id}. It has not been tested."
+        return replace(
+            result,
+            best_id=id,
+            best_candidate=dict(record.texts),
+            best_score=record.score,
+            constraints=[
+                replace(each, validation=record.figures.get(each.name), test=None)
+                for each in self.constraints
+            ],
+            warnings=[
+                *(each for each in self.warnings if each.code not in _ABOUT_THE_WINNER),
+                RunWarning("chosen_by_user", message),
+            ],
+            test_score=None,
+            test_seed_score=None,
+            test_gain=None,
+            rejected_winner=None,
+            audit=None,
+            cost_per_rollout=None,
+            classes={},
+            seed_classes={},
+            row_scores={},
+        )
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write the HTML report, by default as report.html in the run folder, and say where."""

@@ -12,7 +12,7 @@ from textopt_core.engine.storage.charges import PICO
 from textopt_core.engine.task.options import SearchTask
 from textopt_core.engine.task.plan import Plan, outline_of
 from textopt_core.engine.task.splits import sample_rows
-from textopt_core.errors import SearchStopped
+from textopt_core.errors import RunError, SearchStopped
 
 _ROWS_TO_PRICE = 8
 
@@ -37,6 +37,21 @@ async def measure_cost(
         seconds = (budget.seconds - before.seconds) / slots if was_run else 0
         fit_splits(plan, budget.used.picodollars / PICO / len(rows), seconds, len(rows))
         search.outline = outline_of(plan)
+
+
+def require_measured_goal(search: Search) -> None:
+    """End the run if the seed's validation gave no value for a figure that the goal needs."""
+    figures = search.assessment(search.seed).figures
+    if figures.get("cost", 0) is None:
+        raise RunError(
+            "The goal needs the cost of a rollout, but the seed's calls had no price or no usage."
+        )
+    if unknown := [name for name in search.goal.metric_objectives if figures[name] is None]:
+        given = sorted({name for each in search.marks(search.seed) for name in each.objectives})
+        raise RunError(
+            f"There is a constraint on {unknown[0]!r}, but the metric gave no such objective on "
+            f"any validation row. It gave: {', '.join(map(repr, given)) or 'none'}."
+        )
 
 
 async def smoke_test_seed(engine: Engine, search: Search) -> None:

@@ -9,14 +9,17 @@ from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.search.search import Search
 from textopt_core.measurement.figures import coverage
 from textopt_core.protocols.result import RunWarning
-from textopt_core.utils.options import python_only
+from textopt_core.utils.formatting import number
+from textopt_core.utils.options import option, python_only
 
 
 def diagnose(search: Search, pool: CandidatePool) -> Iterator[RunWarning]:
     if not search.marks(search.seed):
         yield RunWarning("seed_not_validated", "The run ended before the seed had been scored.")
         return
-    yield from _seed_at_a_bound(search)
+    if not search.goal.minimize:  # a perfect seed can still be shortened
+        yield from _seed_at_a_bound(search)
+    yield from _missed_goals(search, pool)
     editable = (*search.outline.instructions, *search.outline.demo_components)
     if unused := [name for name in editable if name not in search.used_components]:
         names = ", ".join(map(repr, unused))
@@ -43,6 +46,35 @@ def diagnose(search: Search, pool: CandidatePool) -> Iterator[RunWarning]:
     elif len(pool.row_scores) == 1 and any(record.status == "proposed" for record in pool.records):
         message = "The run ended before any new candidate was validated, so none could win."
         yield RunWarning("nothing_validated", message)
+
+
+def _missed_goals(search: Search, pool: CandidatePool) -> Iterator[RunWarning]:
+    best = pool.records[search.best.id]
+    validated = [pool.records[id] for id in pool.assessments]
+    for name, cap in search.over_max_length().items():
+        yield RunWarning(
+            "over_max_length",
+            f"{name!r} has {len(best.texts[name]):,} characters, and {option('max_length')} is "
+            f"{cap:,}. No validated candidate brought it under that.",
+        )
+    for each in search.goal.constraints:
+        if each.shortfall(best.figures[each.name]):
+            _, id = min((each.shortfall(r.figures[each.name]), r.id) for r in validated)
+            yield RunWarning(
+                "constraint_not_met",
+                f"No candidate met all constraints. On {each}, the one that comes back has "
+                f"{number(best.figures[each.name])}, and the best was "
+                f"{number(pool.records[id].figures[each.name])} (#{id}).",
+            )
+    guarded = [r for r in validated if pool.assessments[r.id].standing.loses_a_class]
+    if guarded := [r for r in guarded if (r.score or 0) > (best.score or 0)]:
+        top = max(guarded, key=lambda record: record.score or 0)
+        yield RunWarning(
+            "class_guard",
+            f"Candidate #{top.id} scored {number(top.score)} and did not win, because "
+            f"{pool.assessments[top.id].flaw}. Say what matters with {option('objective')} or "
+            f"{option('at_least')}; the objective 'mean' allows such a loss.",
+        )
 
 
 def _seed_at_a_bound(search: Search) -> Iterator[RunWarning]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -37,6 +38,11 @@ def number(score: float | None) -> str:
     if score is None:
         return "unmeasured"
     return f"{score:.3g}" if 0 < abs(score) < 0.01 else f"{score:.3f}"
+
+
+def token_count(texts: Mapping[str, str]) -> int:
+    """The length of all the texts, estimated at four bytes per token."""
+    return math.ceil(sum(len(text.encode(errors="replace")) for text in texts.values()) / 4)
 
 
 def quoted(texts: Sequence[str], most: int = 3) -> str:

@@ -9,6 +9,7 @@ from textopt_core.engine.calls.attempt import Attempt
 from textopt_core.engine.calls.call import Call
 from textopt_core.engine.calls.dispatcher import Dispatcher
 from textopt_core.engine.calls.remote import RemoteRollouts
+from textopt_core.engine.storage.charges import PICO
 from textopt_core.engine.storage.journal import outcome_from, rollout_key
 from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.plan import Plan
@@ -56,6 +57,14 @@ class Rollouts:
         """The outcome of each trial that the journal has."""
         calls = ((trial, self.context.journal.find(self.key(trial))) for trial in trials)
         return {trial: outcome_from(trial.row, call[0]) for trial, call in calls if call}
+
+    def mean_cost(self, candidate: Candidate, rows: Iterable[Row]) -> float | None:
+        """The mean dollars of a candidate's stored rollouts on these rows, if all were priced."""
+        calls = (self.context.journal.find(self.key(Trial(candidate, row))) for row in rows)
+        charges = [call[1] for call in calls if call and call[1].model_calls]
+        if not charges or any(charge.unpriced for charge in charges):
+            return None
+        return sum(charge.picodollars for charge in charges) / len(charges) / PICO
 
     def key(self, trial: Trial) -> str:
         return rollout_key(

@@ -40,6 +40,7 @@ def frame(request: ReflectionRequest, *sections: str, reply_with: str = _WHOLE_T
         f"{_OPENING} ({request.component}):\n{fenced(request.text)}",
         request.system,
         *sections,
+        request.goal,
         request.guidance,
         *limits,
         f"Reply with {reply_with} in one fenced block (```), and nothing else.",

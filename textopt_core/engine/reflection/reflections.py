@@ -54,6 +54,7 @@ class Revision:
         append: The model's reply is added to the text, and does not replace it.
         examples: Training rows to show with their reference answers, as many of the first as fit.
         expand: Is applied to the new text before it is checked, for example to fill in a marker.
+        cuts: The user has asked for a shorter text, so sentences of the seed may go untested.
     """
 
     parent: Candidate
@@ -67,6 +68,7 @@ class Revision:
     append: bool = False
     examples: Sequence[Row] = ()
     expand: Callable[[str], str] = str
+    cuts: bool = False
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,8 @@ class Reflections:
         evidence = render_records(fitting(records, for_runs), for_runs)
         room -= len(evidence)
         seed, cap = task.seed_candidate[name], task.length_cap(name)
+        # A cap below the seed's length is also the user's own request to cut it.
+        may_cut = revision.cuts or task.minimize or (cap is not None and len(seed) > cap)
         return ReflectionRequest(
             name,
             revision.parent.texts[name],
@@ -184,8 +188,8 @@ class Reflections:
             task.guidance,
             render_examples(fitting(labelled, room), room),
             self._describe_system(revision, min(_MAX_OTHER_TEXTS, limit // 4)),
-            # A cap below the seed's length is the user's own request to cut it.
-            "" if cap is not None and len(seed) > cap else seed,
+            "" if may_cut else seed,
+            task.goal.describe(),
         )
 
     def _describe_system(self, revision: Revision, room: int) -> str:

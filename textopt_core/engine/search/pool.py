@@ -8,12 +8,13 @@ from types import MappingProxyType
 from typing import Any
 
 from textopt_core.engine.reporting.delivery import Reporting
+from textopt_core.engine.search.selection import Assessment, Selection
 from textopt_core.engine.task.options import SearchTask
-from textopt_core.engine.task.plan import Plan
+from textopt_core.engine.task.plan import Plan, search_scale
 from textopt_core.measurement.figures import Figures
-from textopt_core.measurement.scale import RowScore, Scale
+from textopt_core.measurement.scale import RowScore
 from textopt_core.protocols.events import CandidateRejected, CandidateValidated, LeaderChanged
-from textopt_core.protocols.records import Candidate, Outcome
+from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.result import CandidateRecord
 from textopt_core.utils.json_values import digest
 from textopt_core.utils.options import option
@@ -23,10 +24,16 @@ class CandidatePool:
     """Checks proposals, and keeps one record for each."""
 
     def __init__(
-        self, plan: Plan[SearchTask], reporting: Reporting, on_new_leader: Callable[[], None]
+        self,
+        plan: Plan[SearchTask],
+        reporting: Reporting,
+        on_new_leader: Callable[[], None],
+        cost_of: Callable[[Candidate, Sequence[Row]], float | None],
     ) -> None:
         self._plan, self._reporting = plan, reporting
-        self.scale = Scale(plan.task.score_range or plan.task.adapter.score_range)
+        self.scale = search_scale(plan)
+        self.selection = Selection(plan, self.scale, cost_of)
+        self.assessments: dict[int, Assessment] = {}
         self._on_new_leader = on_new_leader
         self._by_content: dict[str, Candidate] = {}
         self.records: list[CandidateRecord] = []
@@ -80,18 +87,26 @@ class CandidatePool:
         """Record a candidate's full validation, unless it has one."""
         if candidate.id in self.row_scores:
             return
-        self.row_scores[candidate.id] = tuple(map(RowScore.of, outcomes))
+        own = tuple(map(self.scale.compact, outcomes))
+        seed = self.row_scores.get(self.seed.id, own)
+        score = Figures([seed, own], self.scale).scores[1]
+        assessment = self.assessments[candidate.id] = self.selection.assess(candidate, own, seed)
+        self.row_scores[candidate.id] = own
         record = self.update(
             candidate,
             status="validated",
             reason=None,
-            score=self.figures_with_seed(candidate).scores[1],
+            score=score,
+            figures=assessment.figures,
             scores=tuple(None if o.score is None else float(o.score) for o in outcomes),
             failed=sum(outcome.status == "failed" for outcome in outcomes),
         )
         self._reporting.send(CandidateValidated(record, outcomes))
         if candidate is self.seed or (not self.optimizer_picks and self.beats_leader(candidate)):
             self.set_leader(candidate)
+        elif assessment.flaw and not self.optimizer_picks:
+            self.reject(candidate, assessment.flaw)
+        self.scale.linearize(self.row_scores[self.leader.id], own)
 
     def restore_validation(self, candidate: Candidate, outcomes: Sequence[Outcome]) -> None:
         """Record a validation that the search did not see, if the journal has all of its rows."""
@@ -106,7 +121,7 @@ class CandidatePool:
         return Figures([self.row_scores.get(id, ()) for id in (0, candidate.id)], self.scale)
 
     def beats_leader(self, candidate: Candidate) -> bool:
-        return self.scale.beats(self.row_scores[candidate.id], self.row_scores[self.leader.id])
+        return self._beats(candidate, self.leader)
 
     def promote_if_better(self, candidate: Candidate) -> None:
         if self.beats_leader(candidate):
@@ -114,11 +129,19 @@ class CandidatePool:
 
     def set_leader(self, candidate: Candidate) -> None:
         """Make a validated candidate the one to return, unless it does not beat the seed."""
-        row_scores = self.row_scores[candidate.id]
-        if candidate is self.seed or self.scale.beats(row_scores, self.row_scores[self.seed.id]):
+        if candidate is self.seed or self._beats(candidate, self.seed):
             self.leader = candidate
+            if own := self.row_scores.get(candidate.id):
+                self.scale.linearize(own, own)
             self._reporting.send(LeaderChanged(self.records[candidate.id]))
             self._on_new_leader()
+
+    def _beats(self, candidate: Candidate, other: Candidate) -> bool:
+        own, theirs = (self.assessments[each.id].standing for each in (candidate, other))
+        if own != theirs:
+            return own < theirs
+        new, old = self.row_scores[candidate.id], self.row_scores[other.id]
+        return self.scale.is_lead([self.scale.lead(new, old) * len(new)])
 
     def _add(
         self, texts: Mapping[str, str], parents: Sequence[Candidate], source: str, iteration: int

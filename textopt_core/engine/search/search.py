@@ -10,13 +10,15 @@ from textopt_core.engine.calls.rollouts import Rollouts, Trial
 from textopt_core.engine.reflection.reflections import Draft, Edit, Reflections, Revision
 from textopt_core.engine.search.pool import CandidatePool
 from textopt_core.engine.search.seed_changes import SeedChanges
+from textopt_core.engine.search.selection import Assessment
 from textopt_core.engine.search.stopping import StoppingRules, TextEffect
 from textopt_core.engine.task.options import SearchTask
-from textopt_core.engine.task.plan import Plan, outline_of
+from textopt_core.engine.task.plan import Plan, outline_of, over_max_length
+from textopt_core.measurement.goal import SIZES
 from textopt_core.measurement.scale import RowScore
 from textopt_core.protocols.demos import Demo, demo_origin, format_demos
 from textopt_core.protocols.records import Candidate, Outcome, Row
-from textopt_core.protocols.result import RunWarning
+from textopt_core.protocols.result import Constraint, RunWarning
 from textopt_core.protocols.text_model import Reply
 from textopt_core.utils.json_values import Json, JsonConverter
 from textopt_core.utils.options import option
@@ -31,12 +33,14 @@ class Search:
     An optimizer may await several at once, with `asyncio.gather`. They return in that order.
 
     Attributes:
-        seed: The user's own texts, already validated.
+        seed: The user's own texts, already validated. If the goal asked for shorter ones, it is
+            the result of shortening them.
         training: The rows that reflection and demos may read.
         validation: The rows that pick the winner.
         outline: The shape of the task.
         rng: The only source of randomness that keeps a run repeatable.
-        scale: Ranks outcomes on the metric's own scale.
+        goal: The objective, the constraints, and what is minimized.
+        scale: Ranks outcomes by the goal, which by default is the metric's own score.
         iteration: How many steps have begun.
         details: What the optimizer wants on the result.
     """
@@ -44,7 +48,8 @@ class Search:
     def __init__(self, plan: Plan[SearchTask], pool: CandidatePool, rollouts: Rollouts) -> None:
         self.task, self.outline, self.components = plan.task, outline_of(plan), plan.components
         self.training, self.validation = plan.splits.training, plan.splits.validation
-        self.seed, self.scale = pool.seed, pool.scale
+        self.seed, self.scale, self.goal = pool.seed, pool.scale, pool.selection.goal
+        self._plan = plan
         self.rng = random.Random(plan.task.seed)
         self.iteration = 0
         self.details: dict[str, Json] = {}
@@ -85,6 +90,28 @@ class Search:
     def reflections_used(self) -> int:
         """How many reflections this search has requested, whether replayed or paid for now."""
         return self._budget.used.calls["reflection"]
+
+    @property
+    def wants_shorter(self) -> bool:
+        """Whether the goal asks for texts that are shorter or cheaper than the best so far."""
+        return bool(self.goal.minimize or self.over_max_length() or self.exceeded_sizes())
+
+    def over_max_length(self) -> dict[str, int]:
+        """The cap of each of the best candidate's texts that is over `max_length`."""
+        return over_max_length(self._plan, self.best.texts)
+
+    def exceeded_sizes(self) -> dict[Constraint, float]:
+        """The limits on length and cost that the best candidate exceeds, with its figures."""
+        figures = self._pool.records[self.best.id].figures
+        return {
+            each: size
+            for each in self.goal.constraints
+            if each.name in SIZES and (size := figures.get(each.name)) and each.shortfall(size)
+        }
+
+    def assessment(self, candidate: Candidate) -> Assessment:
+        """How a validated candidate does on the goal. A lower `standing` wins at any score."""
+        return self._pool.assessments[candidate.id]
 
     def remaining(self) -> int:
         """How many more rollouts the tightest cap can pay for; an estimate for dollars and time."""

@@ -9,15 +9,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from textopt_core.errors import SetupError
+from textopt_core.measurement.goal import Goal, GoalScale, constraints_of
+from textopt_core.measurement.objectives import ObjectiveFunction
 from textopt_core.protocols.adapter import Adapter, Component
 from textopt_core.protocols.demos import parse_demos
 from textopt_core.protocols.events import Budget, Event, Reporter
 from textopt_core.protocols.executor import Executor
+from textopt_core.protocols.records import Row
 from textopt_core.protocols.rows import RowKey
 from textopt_core.protocols.text_model import PromptBuilder, as_text_model
 from textopt_core.protocols.usage import Model, Price, models_of
 from textopt_core.utils.calling import name_of
 from textopt_core.utils.options import (
+    FiniteNonNegative,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -59,6 +63,7 @@ class Task:
     executor: Executor | None = None
     demo_components: Collection[str] | None = None
     score_range: tuple[float, float] | None = None
+    objective: str | ObjectiveFunction | None = None
     group_by: RowKey | None = None
     instance_id: RowKey | None = None
     seed: int = 0
@@ -86,6 +91,15 @@ class Task:
     @property
     def budget(self) -> Budget:
         return Budget(self.max_metric_calls, self.max_cost_usd, self.max_seconds)
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.objective)
+
+    def scale(self, rows: list[Row]) -> GoalScale:
+        """A new scale for the goal, with the classes of these rows."""
+        declared = self.score_range or self.adapter.score_range
+        return GoalScale(declared, self.goal, self.adapter.reader, rows)
 
     @property
     def has_time_limit(self) -> bool:
@@ -131,6 +145,10 @@ class SearchTask(Task):
     gold_output: Callable[[Any], Any] | None = None
     frozen: Collection[str] = ()
     max_length: PositiveInt | Mapping[str, PositiveInt] | None = None
+    at_least: Mapping[str, float] | None = None
+    at_most: Mapping[str, float] | None = None
+    minimize: Literal["length", "cost"] | None = None
+    tolerance: FiniteNonNegative | None = None
     guidance: str | None = None
     prompt_builder: PromptBuilder | None = None
     allow_personal_data: bool = False
@@ -142,6 +160,8 @@ class SearchTask(Task):
         if all(cap in (None, math.inf) for cap in vars(self.budget).values()):
             calls, dollars, seconds = map(option, vars(self.budget))
             raise SetupError(f"Give a budget: {calls}, {dollars} or {seconds}.")
+        if self.tolerance is not None and not self.minimize:
+            raise SetupError(f"{option('tolerance')} applies only with {option('minimize')}.")
         if self.reflect is not None:
             self.reflect = as_text_model(self.reflect)
         if not isinstance(self.reporters, Iterable):
@@ -152,6 +172,11 @@ class SearchTask(Task):
                 raise SetupError(f"Pass an instance of the reporter: {reporter.__name__}(...).")
             if not callable(getattr(reporter, "on_event", reporter)):
                 raise SetupError(f"A reporter needs a method on_event(event): {reporter!r}.")
+
+    @property
+    def goal(self) -> Goal:
+        constraints = constraints_of(self.at_least or {}, self.at_most or {})
+        return Goal(self.objective, constraints, self.minimize, self.tolerance or 0.0)
 
     @property
     def proposer(self) -> Any:

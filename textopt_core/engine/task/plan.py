@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 from textopt_core.engine.task.options import SearchTask, Task
 from textopt_core.engine.task.splits import Splits
 from textopt_core.errors import SetupError
+from textopt_core.measurement.goal import GoalScale
 from textopt_core.protocols.adapter import Component
 from textopt_core.protocols.usage import Model
 from textopt_core.utils.calling import name_of
@@ -27,6 +28,25 @@ class Plan(Generic[T]):
     components: dict[str, Component]
     splits: Splits
     fingerprint: dict[str, str]
+
+
+def search_scale(plan: Plan[SearchTask]) -> GoalScale:
+    """A new scale for a search. Only a goal needs the classes of the training rows."""
+    splits = plan.splits
+    training = [] if plan.task.goal.is_default else splits.training
+    return plan.task.scale(splits.validation + splits.test + training)
+
+
+def over_max_length(plan: Plan[SearchTask], texts: Mapping[str, str]) -> dict[str, int]:
+    """The cap of each text that is over it. One number caps only instructions that may change."""
+    is_named = isinstance(plan.task.max_length, Mapping)
+    return {
+        name: cap
+        for name, each in plan.components.items()
+        if (is_named or not (each.demos or each.frozen))
+        and (cap := plan.task.length_cap(name)) is not None
+        and len(texts[name]) > cap
+    }
 
 
 def check_same_task(fingerprint: Mapping[str, str], stored: Mapping[str, Json]) -> None:

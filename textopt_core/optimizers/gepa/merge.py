@@ -26,7 +26,8 @@ class Merger:
         search = self._search
         ancestry: dict[int, set[int]] = {}
         for member in self._population.row_scores:  # parents come before their children
-            ancestry[member.id] = {member.id}.union(*(ancestry[id] for id in member.parents))
+            known = (ancestry.get(id, ()) for id in member.parents)  # a shortened seed has a parent
+            ancestry[member.id] = {member.id}.union(*known)
         pairs = list(combinations(sorted(frontier, key=lambda each: each.id), 2))
         search.rng.shuffle(pairs)
         for pair in pairs:

@@ -94,7 +94,7 @@ class Population:
         if self._policy.sample:
             samples = await search.evaluate_each([(c, self.rows) for c in candidates], "screen")
             for candidate, sample in zip(candidates, samples, strict=True):
-                self.row_scores[candidate] = tuple(map(RowScore.of, sample))
+                self.row_scores[candidate] = tuple(map(search.scale.compact, sample))
                 if search.scale.beats(self.row_scores[search.best], sample):
                     search.reject(candidate, "it trailed the leader on the validation sample")
                 else:

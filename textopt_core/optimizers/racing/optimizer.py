@@ -79,12 +79,18 @@ class _Rounds:
         self._validated_at, best = search.rollouts_used, search.best
         if leader is best:
             return
+        own, held, seeds = (search.assessment(each) for each in (leader, best, search.seed))
+        # A seed that misses the goal sets no score to beat.
+        baseline = search.seed if seeds.standing == held.standing else best
         over_seed, over_best = (
             z_score(search.scale, search.marks(leader), search.marks(other))
-            for other in (search.seed, best)
+            for other in (baseline, best)
         )
-        if over_seed <= 0 or over_best < _BEHIND_THE_BEST:
-            search.reject(leader, f"it did not beat candidate {best.id} on the validation rows")
+        if own.standing < held.standing:
+            search.promote(leader)
+        elif own.standing > held.standing or over_seed <= 0 or over_best < _BEHIND_THE_BEST:
+            reason = f"it did not beat candidate {best.id} on the validation rows"
+            search.reject(leader, own.flaw or reason)
             self._history.leader, self._reviser.is_wide = best, False
         elif over_seed >= _AHEAD_OF_SEED:
             search.promote(leader)

@@ -15,7 +15,7 @@ from textopt_core.report.html.chart import chart
 from textopt_core.report.html.diffs import diff_texts
 from textopt_core.report.html.lineage import lineage
 from textopt_core.report.html.matrix import Matrix
-from textopt_core.report.summary import facts, verdict
+from textopt_core.report.summary import class_changes, facts, verdict
 from textopt_core.utils.formatting import number, printable
 from textopt_core.utils.json_values import as_text
 
@@ -76,6 +76,7 @@ def _render(folder: Path) -> str:
         facts=[(name, printable(text)) for name, text in facts(replace(result, run_dir=None))],
         diffs=diff_texts(result.seed_candidate, result.best_candidate, context=4),
         chart=chart(run, totals),
+        classes=class_changes(result),
         lineage=lineage(run, matrix),
         matrix=matrix,
         totals=totals,
