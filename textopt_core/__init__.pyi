@@ -13,6 +13,7 @@ from .api.harvest import (
     harvest_few_shot_examples as harvest_few_shot_examples,
     harvest_rollouts as harvest_rollouts,
 )
+from .api.migrate import Migration as Migration, amigrate as amigrate, migrate as migrate
 from .api.preflight import Preflight as Preflight, apreflight as apreflight, preflight as preflight
 from .api.replay import replay_run as replay_run
 from .api.training_data import to_training_jsonl as to_training_jsonl
