@@ -24,12 +24,17 @@ def model(request):
     return f"```\n{first.split('```')[1].strip()}\nSend parcel tickets to shipping.\n```"
 
 
-def test_entrants_are_scored_and_priced_and_a_rerun_is_free(load, tmp_path):
+@pytest.fixture
+def folder(tmp_path):
     (folder := tmp_path / "tickets").mkdir()
     (folder / "prompt.txt").write_text("Route the ticket.")
     for name, rows in (("train", KeywordTask.rows(360)), ("test", KeywordTask.rows(300, 360))):
         with open(folder / f"{name}.csv", "w", newline="") as file:
             csv.writer(file).writerows([("text", "label"), *(row.values() for row in rows)])
+    return folder
+
+
+def test_entrants_are_scored_and_priced_and_a_rerun_is_free(load, tmp_path, folder):
     main = load("__main__")
     with ChatServer(model) as server:
         for entrant in ("seed", "gepa_tuned", "textopt", "textopt"):
@@ -47,6 +52,35 @@ def test_entrants_are_scored_and_priced_and_a_rerun_is_free(load, tmp_path):
     assert ours["spend"]["dollars"] > 0 and ours["spend"]["seconds"] > 10 + 60 / 16
     table = load("table")
     assert f"{ours['score']:.3f} (" in table.scores(table.read(tmp_path / "results.jsonl"))
+
+
+def test_runs_with_a_goal_record_their_figures_beside_the_seed(load, tmp_path, folder):
+    with open(folder / "train.csv", "a", newline="") as file:  # the common classes need more rows
+        csv.writer(file).writerows(row.values() for row in KeywordTask.rows(120, 660))
+    short = "Route the ticket.\nSend parcel tickets to shipping."
+    (long := tmp_path / "long.txt").write_text(short + "\nBe careful." * 20)
+
+    def shortens(request):
+        return f"```\n{short}\n```" if "Shorten the" in request.turns[0][1] else model(request)
+
+    main = load("__main__")
+    with ChatServer(shortens) as server:
+        for goal in (
+            "--imbalanced --objective macro_f1 --at-least recall:shipping=0.2 --budget 260",
+            f"--seed-file {long} --minimize length --tolerance 0.02 --budget 160",
+        ):
+            options = (
+                f"textopt {goal} --tasks {folder} --data . --out {tmp_path} --test-rows 36 "
+                f"--model openai/m --api-base {server.base_url} "
+                f"--reflect openai/r --reflect-api-base {server.base_url}"
+            )
+            main.main(main.parse(options.split()))
+    f1, cut = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
+    assert [each["rows"] for each in f1["classes"]["winner"].values()] == [15, 3, 15, 3]
+    assert f1["figures"]["macro_f1"]["value"] > 0 and f1["search"]["constraints_met"]
+    assert f1["figures"]["recall:shipping"]["seed"] == 0
+    assert cut["tokens"] < cut["seed_tokens"] / 2 and cut["figures"]["mean"]["value"] == 0
+    assert "tickets_from_long" in load("table").goals(tmp_path / "results.jsonl")
 
 
 @pytest.mark.parametrize(

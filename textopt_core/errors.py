@@ -33,7 +33,7 @@ class RunError(TextoptError):
             `Result` with the best candidate that was validated.
     """
 
-    result: Any
+    result: Any = None
 
     def __init__(self, message: str, cause: BaseException | None = None) -> None:
         super().__init__(message)

@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     spend: Spend
     texts: dict
     demos: dict | None = None
+    search: dict | None = None
 
 
 def seed(session, loop, budget):
@@ -99,10 +100,18 @@ def textopt_search(session, loop, budget, optimizer=None, with_demos=False):
         seed=session.seed,
         run_dir=None,
         progress=False,
+        **session.goal,
     )
-    texts = loop.run_until_complete(search).best_candidate
+    result = loop.run_until_complete(search)
+    texts = dict(result.best_candidate)
+    facts = {
+        "validation": [result.seed_score, result.best_score],
+        "constraints_met": all(each.met for each in result.constraints),
+        "validated": [[each.tokens, each.score] for each in result.tradeoffs()],
+        "warnings": [each.code for each in result.warnings],
+    }
     demos = [(demo.input, demo.output) for demo in textopt.parse_demos(texts.pop("demos", ""))]
-    yield Entry(budget, session.spend(loop), texts, {last.name: demos})
+    yield Entry(budget, session.spend(loop), texts, {last.name: demos}, facts)
 
 
 class _GepaAdapter:

@@ -18,10 +18,13 @@ class Spend(NamedTuple):
 
 
 class Session:
-    """With a `clock_seed`, each call also waits as long as the simulated clock says."""
+    """With a `clock_seed`, each call also waits as long as the simulated clock says.
 
-    def __init__(self, task, models, seed, test_rows, clock_seed=None):
-        self.task, self.models, self.seed = task, models, seed
+    `goal` holds further options for textopt's entrants, such as `objective`.
+    """
+
+    def __init__(self, task, models, seed, test_rows, clock_seed=None, goal=None):
+        self.task, self.models, self.seed, self.goal = task, models, seed, goal or {}
         self.training, self.validation, self.test = task.split(seed, test_rows)
         self._dice = None if clock_seed is None else random.Random(clock_seed)
         # A real server on a CPU is faster with larger batches. No result depends on this number.

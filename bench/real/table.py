@@ -17,7 +17,8 @@ def read(path):
     results = defaultdict(dict)
     for line in Path(path).read_text().splitlines():
         result = json.loads(line)
-        results[result["entrant"], result["budget"]][result["task"], result["seed"]] = result
+        if "goal" not in result:
+            results[result["entrant"], result["budget"]][result["task"], result["seed"]] = result
     order = list(ENTRANTS)
     return dict(sorted(results.items(), key=lambda item: (order.index(item[0][0]), item[0][1])))
 
@@ -81,6 +82,26 @@ def leads(results):
     return table(["Entrant", "Against", "Runs", "Lead", "Dollars", "Time"], rows)
 
 
+def goals(path):
+    """Each run that had a goal, an imbalanced draw or a seed of its own, beside that seed."""
+    runs = (json.loads(line) for line in Path(path).read_text().splitlines())
+    rows = {}
+    for run in (run for run in runs if "goal" in run):
+        key = (
+            run["task"],
+            name((run["entrant"], run["budget"])),
+            json.dumps(run["goal"]),
+            str(run["seed"]),
+        )
+        figures = (
+            "{} {seed:.3f} to {winner:.3f} ({low:+.3f} to {high:+.3f})".format(figure, **values)
+            for figure, values in run["figures"].items()
+        )
+        rows[key] = [*key, f"{run['seed_tokens']:,} to {run['tokens']:,}", "; ".join(figures)]
+    heading = ["Task", "Entrant, rollouts", "Goal", "Seed", "Tokens", "Test (interval of the gain)"]
+    return table(heading, rows.values()) if rows else ""
+
+
 if __name__ == "__main__":
     results = read(sys.argv[1])
-    print(scores(results), leads(results), sep="\n\n")
+    print(scores(results), leads(results), goals(sys.argv[1]), sep="\n\n")

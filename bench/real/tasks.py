@@ -4,12 +4,15 @@ import csv
 import json
 import random
 import re
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 TRAINING_ROWS, VALIDATION_ROWS, TEST_POOL = 300, 60, 300
+# With six rare classes of twelve, this gives each of them three validation rows.
+IMBALANCED_VALIDATION_ROWS = 108
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Task:
     """`metric(row, output)` gives a score and feedback. A row's "label" is its reference answer.
 
     `as_demo(row)` gives the last stage's input for a labelled row. `untested` holds the lines of
-    the seed that no row depends on.
+    the seed that no row depends on. The classes in `rare` are drawn less often than the others.
     """
 
     stages: list[Stage]
@@ -48,6 +51,7 @@ class Task:
     metric: Callable = exact
     as_demo: Callable = lambda row: row["text"]
     untested: list[str] = field(default_factory=list)
+    rare: tuple[str, ...] = ()
 
     @property
     def seed_texts(self):
@@ -55,12 +59,31 @@ class Task:
 
     def split(self, seed, test_rows):
         """Training, validation and test rows. Consecutive seeds get different test rows."""
+        if self.rare:
+            return self._imbalanced_split(seed, test_rows)
         pool = random.Random(0).sample(self.test_pool, TEST_POOL)
         held_out = {row["text"] for row in pool}
         rows = {row["text"]: row for row in self.rows if row["text"] not in held_out}
         rows = random.Random(seed).sample(list(rows.values()), TRAINING_ROWS + VALIDATION_ROWS)
         test = [pool[(seed * test_rows + n) % TEST_POOL] for n in range(test_rows)]
         return rows[:TRAINING_ROWS], rows[TRAINING_ROWS:], test
+
+    def _imbalanced_split(self, seed, test_rows):
+        """Each split has the same shares, in which a rare class has a fifth of another's rows."""
+        rng, by_class = random.Random(seed), defaultdict(list)
+        rows = list({row["text"]: row for row in self.rows + self.test_pool}.values())
+        for row in rng.sample(rows, len(rows)):
+            by_class[row["label"]].append(row)
+        weights = {label: 1 if label in self.rare else 5 for label in sorted(by_class)}
+
+        def draw(size):
+            counts = {
+                k: max(1, round(size * w / sum(weights.values()))) for k, w in weights.items()
+            }
+            drawn = [by_class[label].pop() for label, count in counts.items() for _ in range(count)]
+            return rng.sample(drawn, len(drawn))
+
+        return draw(TRAINING_ROWS), draw(IMBALANCED_VALIDATION_ROWS), draw(test_rows)
 
 
 def read(path):
@@ -273,5 +296,11 @@ TASKS = {
 }
 
 
-def load(name, data):
-    return TASKS[name](data) if name in TASKS else from_folder(Path(name))
+def load(name, data, imbalanced=False, seed_file=None):
+    """With `imbalanced`, every second class is rare. `seed_file` replaces the last stage's seed."""
+    task = TASKS[name](data) if name in TASKS else from_folder(Path(name))
+    if imbalanced:
+        task.rare = tuple(sorted({row["label"] for row in task.rows})[1::2])
+    if seed_file:
+        task.stages[-1] = replace(task.stages[-1], seed=seed_file.read_text("utf-8").strip())
+    return task

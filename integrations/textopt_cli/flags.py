@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 _FLAGS = {
+    "at_least": "--at-least",
+    "at_most": "--at-most",
     "concurrency": "--concurrency",
     "decimal": "--decimal",
     "encoding": "--encoding",
@@ -19,6 +21,8 @@ _FLAGS = {
     "max_rows": "--max-rows",
     "max_seconds": "--max-seconds",
     "min_score": "--min-score",
+    "minimize": "--minimize",
+    "objective": "--objective",
     "prices": "--price",
     "reflect": "--reflect",
     "repeats": "--repeats",
@@ -33,6 +37,7 @@ _FLAGS = {
     "test_set": "--test",
     "to_output": "--to-output",
     "tokens_per_minute": "--tokens-per-minute",
+    "tolerance": "--tolerance",
     "training_set": "--data",
     "validation": "--validation-size",
     "validation_set": "--validation",

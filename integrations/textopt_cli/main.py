@@ -5,10 +5,8 @@ from __future__ import annotations
 import click
 
 from textopt_cli import options
-from textopt_cli.options import FILE, FOLDER, NEW_FILE, NEW_FOLDER, OPTIMIZERS, option
+from textopt_cli.options import FILE, FOLDER, NEW_FILE, NEW_FOLDER, OPTIMIZER, option
 from textopt_cli.shell import Commands
-
-_OPTIMIZER = click.Choice(list(OPTIMIZERS), case_sensitive=False)
 
 
 @click.group(
@@ -32,14 +30,12 @@ def main() -> None:
 @options.model
 @options.metric
 @options.search
-@options.section(
-    "Search",
-    option("--optimizer", "NAME", f"{', '.join(OPTIMIZERS)}.", type=_OPTIMIZER, default="racing"),
-    options.settings("--optimizer-setting", "As in minibatch_size=5."),
-)
+@options.optimizer
+@options.goal
 @options.budget
 @options.trackers
 @option("--dry-run", None, "Show the plan and its cost, and call no model.", is_flag=True)
+@option("--choose", "ID", "With --run-dir, write this candidate and not the winner.", type=int)
 @option("--out", "FILE", "Where to write the winner, if not in the run folder.", type=NEW_FILE)
 @options.force
 @options.common
@@ -53,9 +49,35 @@ def optimize() -> None:
 
 @main.command()
 @click.argument("target")
+@options.splits
+@options.model
+@options.baseline
+@options.metric
+@options.search
+@options.optimizer
+@options.goal
+@options.budget
+@options.trackers
+@option("--out", "FILE", "Where to write the winner, if not in the run folder.", type=NEW_FILE)
+@options.force
+@options.common
+def migrate() -> None:
+    """Optimize for a cheaper model, and compare it with the one in use.
+
+    \b
+    textopt migrate prompt.txt --model CHEAP --baseline-model DEAR ...
+
+    Without --expected, the baseline's outputs are the reference answers.
+    """
+
+
+@main.command()
+@click.argument("target")
 @options.rows
 @options.model
+@options.baseline
 @options.metric
+@options.objective
 @options.budget
 @option("--run", "FOLDER", "Score the seed and the winner of this run.", type=FOLDER)
 @option("--repeats", "N", "Fresh samples of each row.", default=1)
@@ -102,8 +124,9 @@ def split() -> None:
 @options.model
 @options.metric
 @options.search
+@options.goal
 @options.budget
-@option("--optimizer", "NAME", "A search to compare. Repeatable.", type=_OPTIMIZER, multiple=True)
+@option("--optimizer", "NAME", "A search to compare. Repeatable.", type=OPTIMIZER, multiple=True)
 @option(
     "--seeds", "N", "Runs of each search.", type=click.IntRange(1), default=6, show_default=True
 )

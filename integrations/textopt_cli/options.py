@@ -29,6 +29,7 @@ METRICS = {
     "number": "NumberMatch",
     "json": "JsonFields",
 }
+OPTIMIZER = click.Choice(list(OPTIMIZERS), case_sensitive=False)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -67,6 +68,13 @@ def _settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]
                 raise click.BadParameter(f"the value of {name} is not valid JSON.") from None
             settings[name] = text
     return settings
+
+
+def _bounds(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
+    try:
+        return {name: float(bound) for name, bound in (pair.rsplit("=", 1) for pair in pairs)}
+    except ValueError:
+        raise click.BadParameter("write FIGURE=NUMBER, as in recall:fraud=0.9.") from None
 
 
 def settings(name: str, help: str) -> Decorator[Any]:
@@ -132,6 +140,38 @@ search = section(
         is_flag=True,
     ),
     option("--no-demos", None, "Add no examples as chat turns.", is_flag=True),
+)
+_OBJECTIVE = option(
+    "--objective",
+    "FIGURE",
+    "mean, macro_f1, balanced_accuracy, f1:LABEL, recall:LABEL, precision:LABEL or FILE.py:NAME.",
+)
+objective = section("Goal", _OBJECTIVE)
+goal = section(
+    "Goal",
+    _OBJECTIVE,
+    option("--at-least", "FIGURE=N", "As in recall:fraud=0.9.", multiple=True, callback=_bounds),
+    option("--at-most", "FIGURE=N", "Also for length and cost.", multiple=True, callback=_bounds),
+    option(
+        "--minimize", "length|cost", "At the seed's score.", type=click.Choice(["length", "cost"])
+    ),
+    option("--tolerance", "SCORE", "What --minimize may give up.", type=float),
+)
+optimizer = section(
+    "Search",
+    option(
+        "--optimizer",
+        "NAME",
+        f"{', '.join(OPTIMIZERS)}.",
+        type=OPTIMIZER,
+        default="racing",
+    ),
+    settings("--optimizer-setting", "As in minibatch_size=5."),
+)
+baseline = section(
+    "Baseline (the system in use)",
+    *_model("--baseline-model", "baseline-", "Runs the same prompt file."),
+    option("--baseline", "TARGET", "Another prompt file or object, such as app.py:old_chain."),
 )
 budget = section(
     "Budget and pace",

@@ -31,7 +31,7 @@ class Command(click.Command):
         try:
             outcome = self._run(SimpleNamespace(**ctx.params), console)
         except RunError as error:
-            console.run_dir = console.run_dir or error.result.run_dir
+            console.run_dir = console.run_dir or getattr(error.result, "run_dir", None)
             message, code = str(error), Exit.UNFINISHED
         except (TextoptError, ModuleNotFoundError, OSError) as error:
             message, code = str(error), Exit.USAGE_ERROR

@@ -156,6 +156,15 @@ def test_the_label_may_be_one_field_of_the_output():
     assert result.test_score == pytest.approx(5 / 12)
 
 
+def test_a_wrong_sentence_is_a_false_positive_of_the_class_that_it_mentions():
+    adapter = textopt.FunctionAdapter(
+        lambda texts, row: f"I think that this is {answer(texts['system'], row['text'])}.",
+        textopt.Contains(),
+    )
+    result = winner_of(f"{SEED} {WIDER}", adapter=adapter, objective="precision:fraud")
+    assert [result.best_score, result.test_score] == pytest.approx([5 / 12] * 2)
+
+
 def only_false_alarms(instruction, text):
     """With both rules the seed finds every fraud, and `NEVER` still has the higher accuracy."""
     return answer(f"{instruction} {WIDER}", text)

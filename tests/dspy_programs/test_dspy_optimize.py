@@ -345,3 +345,24 @@ def test_reasoning_within_a_field_is_not_graded(triage, server):
     row = dspy.Example(ticket="my refund", queue="billing").with_inputs("ticket")
     rollout = once(dspy.Predict("ticket -> queue"), triage.metric, row)
     assert (rollout.score.value, rollout.output) == (1, {"queue": "billing"})
+
+
+def test_a_program_is_optimized_for_an_objective_on_its_labelled_field(triage):
+    result = optimize_module(triage.program, objective="macro_f1", **triage.options)
+    assert result.seed_score == pytest.approx(1 / 6) and result.best_score > result.seed_score
+    assert result.seed_classes["billing"].recall == 0.5
+
+
+def test_a_program_is_moved_to_another_model(triage, make_lm):
+    dear, options = triage.kind(), dict(triage.options)
+    dear.set_lm(make_lm("openai/gpt-4o"))
+    score, row = options.pop("score"), triage.examples[0]
+    new, old = (DSPyAdapter(each, score=score, sample_row=row) for each in (triage.program, dear))
+    moved = textopt.migrate(
+        seed_candidate=new.seed_candidate,
+        adapter=new,
+        baseline=old,
+        test_set=triage.examples[24:],
+        **options,
+    )
+    assert moved.gain > 0 and moved.baseline_cost_per_rollout > moved.cost_per_rollout

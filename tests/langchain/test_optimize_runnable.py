@@ -13,7 +13,7 @@ import textopt_core as textopt
 from helpers import codes, splits
 from textopt_core.testing import Refusal
 from textopt_core.testing.server import keyword_models
-from textopt_langchain import aoptimize_runnable, optimize_runnable, texts
+from textopt_langchain import LangChainAdapter, aoptimize_runnable, apply, optimize_runnable, texts
 
 GEPA, BOOTSTRAP = textopt.GepaOptimizer(), textopt.BootstrapSearchOptimizer(candidates=1)
 
@@ -180,3 +180,30 @@ def test_another_temperature_is_another_task_and_another_key_is_not(llm, options
     assert optimize_runnable(step(elsewhere), **options) == first
     with pytest.raises(textopt.SetupError, match="models or their settings"):
         optimize_runnable(step(llm.bind(temperature=1)), **options)
+
+
+def test_a_chain_is_optimized_for_a_goal_and_another_candidate_can_be_applied(llm, options):
+    chain = step(llm)
+    result = optimize_runnable(chain, objective="macro_f1", at_most={"cost": 1}, **options)
+    assert result.seed_score == pytest.approx(1 / 6) and result.test_gain > 0
+    assert result.constraints[0].held and result.cost_per_rollout > 0
+    assert texts(apply(chain, result.choose(0))) == texts(chain)
+    assert not hasattr(result.choose(0), "runnable")
+
+
+def test_a_chain_is_moved_to_another_model_without_reference_answers(task, llm, options):
+    dear = step(llm.model_copy(update={"model_name": "gpt-4o"}))
+    sets = {
+        name: [{"text": r["text"]} for r in options[name]] for name in options if "_set" in name
+    }
+    new, old = (LangChainAdapter(each, score=textopt.ExactMatch()) for each in (step(llm), dear))
+    moved = textopt.migrate(
+        seed_candidate=new.seed_candidate,
+        adapter=new,
+        baseline=old,
+        reflect=llm,
+        max_metric_calls=80,
+        **sets,
+    )
+    assert moved.score == moved.baseline_score == 1
+    assert moved.baseline_cost_per_rollout > 5 * moved.cost_per_rollout

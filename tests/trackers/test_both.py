@@ -226,3 +226,12 @@ def test_a_bad_name_or_folder_is_refused(tracker, tmp_path):
         tracker.reporter("")
     with pytest.raises(textopt.SetupError, match="no textopt run"):
         tracker.reporter().send(tmp_path)
+
+
+def test_experiments_carry_the_objective_and_the_constraints(tracker, task):
+    goal = {"objective": "macro_f1", "at_least": {"recall:shipping": 0.9}}
+    result = run(task, reporters=[tracker.reporter()], **goal)
+    assert_same_matrix(tracker, task, result)
+    seed, held_out = (tracker.experiments()[f"p/{name}"][0] for name in ("cand-0", "held-out"))
+    assert seed["score"] == pytest.approx(1 / 6) and seed["figures"] == {"recall:shipping": 0}
+    assert held_out["objective"] == "macro_f1" and held_out["constraints"][0]["held"] is True

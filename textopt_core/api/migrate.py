@@ -27,7 +27,7 @@ from textopt_core.protocols.rows import listed
 from textopt_core.run.driver import run_search
 from textopt_core.run.planning import OptimizeOptions, make_plan, read_options
 from textopt_core.run.result import Result
-from textopt_core.utils.formatting import Printable, fact, number
+from textopt_core.utils.formatting import Printable, fact, number, printable
 from textopt_core.utils.options import option
 
 _SETS = ("training_set", "validation_set", "test_set")
@@ -61,7 +61,14 @@ class Migration(Printable):
     baseline_cost_usd: float
     warnings: list[RunWarning]
 
-    def _lines(self) -> Iterator[str]:
+    def comparison(self) -> str:
+        """The two systems' scores and costs in words, without the summary of the search."""
+        return printable("\n".join(self._comparison()))
+
+    def _lines(self) -> list[str]:
+        return [self.comparison(), "", repr(self.result)]
+
+    def _comparison(self) -> Iterator[str]:
         if (gain := self.gain) is None:
             yield "The run ended before the new system could be compared with the baseline."
         else:
@@ -73,7 +80,7 @@ class Migration(Printable):
         dollars = f", ${self.baseline_cost_usd:,.4f}" if self.baseline_cost_usd else ""
         yield fact("Spent", f"{self.baseline_calls:,} rollouts of the baseline{dollars}")
         yield from (fact("Note", warning.message) for warning in self.warnings)
-        yield f"\nThe search on the new system:\n{self.result!r}"
+        yield "The search below compares texts on the new system only."
 
 
 def _line(score: float | None, cost: float | None) -> str:
@@ -197,7 +204,7 @@ class _Run:
         self, adapter: Adapter, rows: list[Any], name: str, share: float
     ) -> Evaluation:
         task = self._task
-        options = {each.name: getattr(task, each.name) for each in fields(Task)} | {
+        options: dict[str, Any] = {each.name: getattr(task, each.name) for each in fields(Task)} | {
             "adapter": adapter,
             "objective": None,
             "max_metric_calls": None,
@@ -212,9 +219,7 @@ class _Run:
 
     def _dollars_left(self, share: float) -> float | None:
         if (cap := self._task.max_cost_usd) is not None and cap <= self._dollars:
-            error = RunError(f"The baseline used up {option('max_cost_usd')}. Raise it.")
-            error.result = None
-            raise error
+            raise RunError(f"The baseline used up {option('max_cost_usd')}. Raise it.")
         return cap and share * (cap - self._dollars)
 
 

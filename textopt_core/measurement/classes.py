@@ -10,11 +10,11 @@ from typing import Any
 
 from textopt_core.measurement.scale import RowResult, Scale
 from textopt_core.measurement.splitting import are_classes
-from textopt_core.metrics.comparisons import as_label
+from textopt_core.metrics.comparisons import as_label, mentions
 from textopt_core.protocols.records import Row
 from textopt_core.protocols.result import ClassScores
 from textopt_core.protocols.rows import RowReader
-from textopt_core.utils.json_values import Json, to_json
+from textopt_core.utils.json_values import Json, as_text, to_json
 
 _MAX_LABEL_LENGTH = 80
 _NOT_A_LABEL: Json = []
@@ -27,12 +27,15 @@ class Labels:
     Attributes:
         names: Each class as the rows spell it, by its normalized label. Empty unless every row's
             reference answer is a label.
+        reads_sentences: Whether a wrong output that is not a label counts as the class that it
+            mentions. Without this, such an output is not a false positive of any class.
     """
 
     def __init__(self, reader: RowReader, scale: Scale, rows: Iterable[Row]) -> None:
         self._reader, self._scale = reader, scale
         self._answers: dict[str, tuple[str, list[Any]]] = {}
         self.names: dict[str, str] = {}
+        self.reads_sentences = False
         for row in rows:
             _, (answer, *others) = self._accepted(row)
             if not _is_label(answer):
@@ -51,6 +54,11 @@ class Labels:
             return None
         if isinstance(output, dict):
             output = output.get(self._accepted(result.row)[0], _only_value(output))
+        is_known = _is_label(output) and _normalized(output) in self.names
+        if self.reads_sentences and not is_known and not self._scale.has_top_score(result):
+            text, actual = as_text(output), self.of_row(result.row)
+            named = [name for name in self.names if name != actual and mentions(text, name)]
+            output = named[0] if len(named) == 1 else None
         return output if _is_label(output) else _NOT_A_LABEL
 
     def pair(self, result: RowResult) -> tuple[str, str | None]:

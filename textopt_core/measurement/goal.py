@@ -121,6 +121,7 @@ class GoalScale(Scale):
             self.objective = FunctionFigure(goal.objective, self)
         elif (name := goal.objective_name) != "mean":
             self.objective = self._class_figures[name] = self._class_figure(name)
+        self.labels.reads_sentences = self.needs_labels
         self._reference: Sequence[RowResult] = ()
         self._unmet: list[Constraint] = []
         self._terms: list[Callable[[RowResult], float]] = []

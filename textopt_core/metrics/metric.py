@@ -147,7 +147,7 @@ class CombinedMetric:
 
     def objective_names(self, datum: Any) -> list[str] | None:
         """The objectives that a row may get. None if a member does not list its own."""
-        names = [member.objective_names(datum) for member in self.members]
+        names: list[Any] = [member.objective_names(datum) for member in self.members]
         if None in names:
             return None
         return list(self._objectives([Score(1, None, dict.fromkeys(each, 0)) for each in names]))

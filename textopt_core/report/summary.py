@@ -109,7 +109,7 @@ def _saving(result: ResultData) -> str:
         return f"Nothing {smaller} kept the seed's score, so it comes back unchanged."
     before, after = result.candidates[0].tokens, result.candidates[result.best_id].tokens
     saving = f"about {1000 * (before - after):,} prompt tokens"
-    if result.audit and (added := result.audit.added_cost_usd) is not None:
+    if result.audit and (added := result.audit.added_cost_usd or 0) < 0:
         saving = f"${-1000 * added:,.4f} and {saving}"
     opening = f"The new texts save {saving} per 1,000 calls."
     if (gain := result.test_gain) is None:

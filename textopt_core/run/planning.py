@@ -124,7 +124,7 @@ def _check_metric_objectives(plan: Plan[OptimizeOptions]) -> None:
         return
     metric, built_in = getattr(plan.task.adapter, "metric", None), [*FIGURES, *SIZES]
     listed = getattr(metric, "objective_names", lambda datum: None)
-    by_row = [listed(row.datum) for row in plan.splits.validation]
+    by_row: list[Any] = [listed(row.datum) for row in plan.splits.validation]
     if None in by_row:
         by_row = []
         names = [name for name in names if ":" in name or get_close_matches(name, built_in, 1, 0.8)]

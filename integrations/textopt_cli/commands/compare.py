@@ -30,6 +30,8 @@ def _prompts(job: Job, options: SimpleNamespace, console: Console) -> CommandRes
         raise SetupError(
             "Prompts are compared on --data, without --validation, --test or --reflect."
         )
+    if options.at_least or options.at_most or options.minimize:
+        raise SetupError("--at-least, --at-most and --minimize are for comparing optimizers.")
     first, *others = options.target
     candidates = {first: job.target.texts}
     for name in others:
@@ -44,7 +46,11 @@ def _prompts(job: Job, options: SimpleNamespace, console: Console) -> CommandRes
         most = len(candidates) * len(job.rows) * options.repeats
         return CommandResult(f"It would take up to {most:,} rollouts.", {"rollouts": most})
     scores = textopt.evaluate(
-        candidates, rows=job.rows, repeats=options.repeats, **job.run_arguments()
+        candidates,
+        rows=job.rows,
+        objective=job.objective(),
+        repeats=options.repeats,
+        **job.run_arguments(),
     )
     return evaluation_result(scores, console)
 

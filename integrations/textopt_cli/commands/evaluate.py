@@ -24,11 +24,20 @@ def run(options: SimpleNamespace, console: Console) -> CommandResult:
                 f"{others:,} rows are not the run's test rows. If its search saw them, the "
                 "winner's score is too high."
             )
+    arguments = job.run_arguments()
+    candidates = earlier or {"prompt": job.target.texts}
+    if baseline := job.baseline():
+        name, texts = (
+            ("winner", earlier.best_candidate) if earlier else ("prompt", job.target.texts)
+        )
+        candidates = {"baseline": baseline.texts, name: texts}
+        arguments["adapter"] = {"baseline": baseline.adapter, name: job.target.adapter}
     evaluation = textopt.evaluate(
-        earlier or {"prompt": job.target.texts},
+        candidates,
         rows=job.rows,
+        objective=job.objective(),
         repeats=options.repeats,
-        **job.run_arguments(),
+        **arguments,
     )
     outcome = evaluation_result(evaluation, console)
     scores = list(evaluation.candidates.values())[-1]

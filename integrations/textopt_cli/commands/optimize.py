@@ -20,10 +20,14 @@ _WINNER = "best-prompt"
 
 def run(options: SimpleNamespace, console: Console) -> CommandResult:
     check_output_path(options.out, options.force)
+    if options.choose is not None:
+        if not options.run_dir:
+            raise SetupError("--choose takes a candidate of an earlier run. Add its --run-dir.")
+        textopt.load_run(options.run_dir).choose(options.choose)
     job = Job(options, options.target)
     target, trackers = job.target, make_trackers(options)
     if options.out:
-        _check_out_format(options, target, console)
+        check_out_format(options, target, console)
     search = job.search_arguments()
     search["optimizer"] = make_optimizer(options.optimizer, options.optimizer_setting)
     estimate = textopt.estimate(**search)
@@ -38,10 +42,12 @@ def run(options: SimpleNamespace, console: Console) -> CommandResult:
     resuming = fact("Resume", f"if it stops, add --run-dir {short(folder)}")
     console.tell(f"{facts('Plan:', plan)}\n{resuming}\n")
     result = textopt.optimize(**search, reporters=list(trackers.values()))
-    return search_result(result, _save(result, target, folder, options.out), target.usage)
+    if options.choose is not None:
+        result = result.choose(options.choose)
+    return search_result(result, save_winner(result, target, folder, options.out), target.usage)
 
 
-def _check_out_format(options: SimpleNamespace, target: Target, console: Console) -> None:
+def check_out_format(options: SimpleNamespace, target: Target, console: Console) -> None:
     """Check the suffix of --out, and turn demos off if such a file cannot hold them."""
     suffix, allowed = options.out.suffix.lower(), target.suffixes(target.texts)
     if suffix not in allowed:
@@ -51,7 +57,7 @@ def _check_out_format(options: SimpleNamespace, target: Target, console: Console
         console.note(f"{options.out} cannot hold examples, so none are tried. A .json file can.")
 
 
-def _save(result: Result, target: Target, folder: Path, out: Path | None) -> Path | None:
+def save_winner(result: Result, target: Target, folder: Path, out: Path | None) -> Path | None:
     """Write the winner to the run folder, and to --out unless the run was interrupted."""
     best = result.best_candidate
     for earlier in folder.glob(f"{_WINNER}.*"):

@@ -45,6 +45,8 @@ def search_result(result: Result, prompt: Path | None = None, usage: str = "") -
         and _how_to_continue(result.stop_reason, result.run_dir),
     }
     data = shown.to_json() | {"run_dir": result.run_dir, "report": report, "prompt": prompt}
+    for form, constraint in zip(data["constraints"], result.constraints, strict=True):
+        form |= {"met": constraint.met, "held": constraint.held}
     for large_field in ("candidates", "held_out_inputs"):
         del data[large_field]
     code = Exit.INTERRUPTED if result.stop_reason == "interrupted" else Exit.OK
@@ -86,9 +88,11 @@ def evaluation_result(evaluation: Evaluation, console: Console) -> CommandResult
             "gain": gain_json(each.gain),
             "objectives": each.objectives,
             "macro_f1": each.macro_f1,
+            "cost_per_rollout": each.cost_per_rollout,
         }
         for name, each in evaluation.candidates.items()
     }
     warnings = [vars(each) for each in evaluation.warnings]
     data = {"candidates": candidates, "rows": evaluation.rows, "warnings": warnings}
+    data["objective"] = evaluation.objective
     return measurement_result(evaluation, data, console)

@@ -13,7 +13,7 @@ from textopt_cli.options import OPTIMIZERS
 from textopt_cli.task.history import is_history
 from textopt_cli.task.metrics import choose_metrics
 from textopt_cli.task.models import choose_model, prices
-from textopt_cli.task.objects import is_reference
+from textopt_cli.task.objects import is_reference, load_function
 from textopt_cli.task.prompt_file import prompt_target
 from textopt_cli.task.rows import Rows, read
 from textopt_cli.task.targets import Target, object_target
@@ -24,10 +24,12 @@ from textopt_core.integration import check_names
 class Job:
     """The rows, the metric and the target of one command. Making it calls no model."""
 
-    def __init__(self, options: SimpleNamespace, target: str) -> None:
+    def __init__(
+        self, options: SimpleNamespace, target: str, *, needs_answers: bool = True
+    ) -> None:
         self._options = options
         self.rows, removed = read(options, options.data)
-        self.metrics = choose_metrics(options, self.rows)
+        self.metrics = choose_metrics(options, self.rows, needs_answers)
         self.target = self.load_target(target)
         self.rows = self._for_target(self.rows, removed, options.data)
 
@@ -47,10 +49,30 @@ class Job:
         except Exception as error:
             raise SetupError(f"--to-input fails on a row of --data: {error!r}") from None
 
-    def load_target(self, name: str) -> Target:
+    def load_target(self, name: str, **changes: Any) -> Target:
+        """The target of that name. `changes` replace some of the command's options."""
+        options = SimpleNamespace(**vars(self._options) | changes)
         if is_reference(name):
-            return object_target(name, self._options, self.rows, self.metrics)
-        return prompt_target(Path(name), self._options, self.rows, self.metrics)
+            return object_target(name, options, self.rows, self.metrics)
+        return prompt_target(Path(name), options, self.rows, self.metrics)
+
+    def baseline(self) -> Target | None:
+        """The system that --baseline and --baseline-model describe, if either is given."""
+        options = self._options
+        name, model = options.baseline or options.target, choose_model(options, "baseline_model")
+        if model is None and not is_reference(name):
+            return self.load_target(name) if options.baseline else None
+        if model is None and not options.baseline:
+            return None
+        if model and is_reference(name):
+            raise SetupError(f"{name} brings its own model. Name the old object with --baseline.")
+        parts = ("model", "base_url", "key_env", "setting")
+        return self.load_target(name, **{p: getattr(options, f"baseline_{p}") for p in parts})
+
+    def objective(self) -> Any:
+        """--objective as the library takes it. A name such as recall:fraud is not a module's."""
+        name = self._options.objective
+        return load_function(name) if name and ".py:" in name else name
 
     def run_arguments(self) -> dict[str, Any]:
         """The arguments that `optimize`, `evaluate`, `preflight` and the harvest all take."""
@@ -93,6 +115,11 @@ class Job:
                 "guidance": options.guidance,
                 "frozen": options.freeze,
                 "max_length": options.max_length,
+                "objective": self.objective(),
+                "at_least": options.at_least,
+                "at_most": options.at_most,
+                "minimize": options.minimize,
+                "tolerance": options.tolerance,
                 "allow_personal_data": options.allow_personal_data,
                 "demo_components": [] if options.no_demos else None,
             }

@@ -30,7 +30,7 @@ class Metrics:
     description: str
 
 
-def choose_metrics(options: SimpleNamespace, rows: Rows) -> Metrics:
+def choose_metrics(options: SimpleNamespace, rows: Rows, needs_answers: bool = True) -> Metrics:
     judge = choose_model(options, "judge_model")
     if judge and not (options.judge or options.scorer):
         raise SetupError('--judge-model needs a criterion: --judge "tone: It is polite."')
@@ -38,7 +38,8 @@ def choose_metrics(options: SimpleNamespace, rows: Rows) -> Metrics:
     reference = reference_column(options)
     if is_default and holds_answer(ASSERTIONS, reference) and any(map(assertions_of, rows)):
         return Metrics(Assertions(), "the tests' assertions")
-    if not (options.judge or options.scorer or any(map(is_reference, options.metric))):
+    is_own = options.judge or options.scorer or any(map(is_reference, options.metric))
+    if not is_own and (needs_answers or any(reference in row for row in rows)):
         _require_reference(options, rows, is_default)
     metrics = {name: _metric(name) for name in (["exact"] if is_default else options.metric)}
     if options.decimal:

@@ -13,7 +13,12 @@ from textopt_cli.task.objects import load_object
 from textopt_core import Price, SetupError
 from textopt_litellm import LiteLLMModel
 
-_PREFIXES = {"model": "", "reflect": "reflect_", "judge_model": "judge_"}
+_PREFIXES = {
+    "model": "",
+    "reflect": "reflect_",
+    "judge_model": "judge_",
+    "baseline_model": "baseline_",
+}
 _NOT_SETTINGS = {"model", "messages", "score", "expected", "to_input", "stream"}
 # LiteLLM's own check also asks for variables that other providers can do without.
 _KEYS = {

@@ -153,6 +153,10 @@ class RunView:
         id = experiment.metadata["candidate_id"]
         warnings = [str(each) for each in result.warnings if each.code != "reporter_failed"]
         late: dict[str, Json] = {"winner": id == result.best_id, "warnings": warnings}
+        if result.objective != "mean":  # the tracker's own mean of the rows is then not the score
+            late["objective"] = result.objective
+        if experiment.split == "test" and result.constraints:
+            late["constraints"] = [vars(each) | {"held": each.held} for each in result.constraints]
         if experiment.split == "test":
             late["seed_score"] = result.test_seed_score
             late["gain"] = result.to_json()["test_gain"]
@@ -185,6 +189,8 @@ class RunView:
             "iteration": record.iteration,
             "details": record.details,
         }
+        if record.figures:
+            metadata["figures"] = record.figures
         metadata = self._redactor.clean_json(metadata)
         return {**metadata, "texts_digest": digest(metadata["texts"])}
 

@@ -10,7 +10,7 @@ from typing import Protocol
 from textopt_core.engine.reflection.edits import Change, Rewrite
 from textopt_core.engine.reflection.reflections import Draft, Edit, Reflections, Revision
 from textopt_core.engine.search.pool import CandidatePool
-from textopt_core.measurement.scale import Scale
+from textopt_core.measurement.goal import GoalScale
 from textopt_core.measurement.statistics import sign_flip_p
 from textopt_core.protocols.records import Candidate, Outcome, Row
 
@@ -25,7 +25,7 @@ _UNPROVEN = "its change to the seed's own text was not shown to help"
 class Evaluator(Protocol):
     """The part of `Search` that the test needs."""
 
-    scale: Scale
+    scale: GoalScale
     training: list[Row]
     validation: list[Row]
     rng: random.Random
