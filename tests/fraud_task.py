@@ -55,13 +55,13 @@ def system(name="task", answer=answer):
 PRICES = {"task": textopt.Price(input=1, output=0), "dear": textopt.Price(input=10, output=0)}
 
 
-def options(seed=SEED, **changes):
+def options(text=SEED, **changes):
     @textopt.calls_model()
     async def reflect(prompt):
         return revise(prompt)
 
     return {
-        "seed_candidate": {"system": seed},
+        "seed_candidate": {"system": text},
         "adapter": system(),
         "training_set": rows(100),
         "validation_set": rows(50, 100),

@@ -28,8 +28,8 @@ class Tries(textopt.Optimizer):
                 await search.validate(child)
 
 
-def optimize(seed=SEED, **changes):
-    return textopt.optimize(**options(seed, **changes))
+def optimize(text=SEED, **changes):
+    return textopt.optimize(**options(text, **changes))
 
 
 def winner_of(*texts, seed=SEED, **changes):
@@ -77,6 +77,18 @@ def test_every_optimizer_gives_up_accuracy_for_the_goal(kind, goal):
     result = optimize(optimizer=kind(), max_metric_calls=1200, **goal)
     assert WIDER in result.best_candidate["system"]
     assert (result.seed_classes["fraud"].recall, result.classes["fraud"].recall) == (0.4, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_race_sees_a_class_that_few_training_rows_have(seed):
+    def reflect(prompt):
+        rule = WIDER if "reference guide" in prompt else NEVER
+        return f"```\n{SEED}\n{rule}\n```"
+
+    common = [row for row in rows(600, 1000) if row["expected"] == "ok"]
+    goal = {"at_least": {"recall:fraud": 0.9}, "max_metric_calls": 300}
+    result = optimize(training_set=rows(5) + common, reflect=reflect, seed=seed, **goal)
+    assert result.constraints[0].held
 
 
 def test_reflection_is_told_the_goal_and_reads_the_failures_that_count_first():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +17,7 @@ from textopt_core.measurement.objectives import (
     FunctionFigure,
     ObjectiveFunction,
 )
-from textopt_core.measurement.scale import RowResult, RowScore, Scale
+from textopt_core.measurement.scale import RowResult, RowScore, Scale, is_missing
 from textopt_core.metrics.comparisons import as_label
 from textopt_core.protocols.records import Outcome, Row
 from textopt_core.protocols.result import Constraint
@@ -123,6 +124,7 @@ class GoalScale(Scale):
             self.objective = self._class_figures[name] = self._class_figure(name)
         self.labels.reads_sentences = self.needs_labels
         self._reference: Sequence[RowResult] = ()
+        self._class_rows: Counter[str] = Counter()
         self._unmet: list[Constraint] = []
         self._terms: list[Callable[[RowResult], float]] = []
 
@@ -130,6 +132,10 @@ class GoalScale(Scale):
     def needs_labels(self) -> bool:
         """Whether the goal names a figure of the classes."""
         return bool(self._class_figures)
+
+    @property
+    def _is_ranked_by_goal(self) -> bool:
+        return bool(self._reference and (self._terms or self.needs_labels))
 
     def require_classes(self, rows: Sequence[Row], split: str) -> None:
         """Refuse rows on which a figure of one class could not be measured."""
@@ -157,6 +163,8 @@ class GoalScale(Scale):
     def linearize(self, leader: Sequence[RowResult], latest: Sequence[RowResult]) -> None:
         """Take the ranks at the leader, with the constraints that it or `latest` does not meet."""
         self._reference = leader
+        if self.needs_labels:
+            self._class_rows = Counter(self.labels.of_row(each.row) for each in leader)
         self._unmet = [
             each
             for each in self._constraints
@@ -184,8 +192,11 @@ class GoalScale(Scale):
         return math.fsum(term(result) for term in self._terms)
 
     def mean_rank_value(self, results: Sequence[RowResult]) -> float:
-        if not self._is_validation(results):
+        if not self._is_ranked_by_goal:
             return super().mean_rank_value(results)
+        if not self._is_validation(results):
+            pairs = zip(self._weights(results), map(self.rank_value, results), strict=True)
+            return math.fsum(weight * value for weight, value in pairs) / len(results)
         penalty = sum(
             self._weight(each) * min(0.0, each.margin(self._value(each, results) or 0.0))
             for each in self._constraints
@@ -195,12 +206,13 @@ class GoalScale(Scale):
     def differences(
         self, candidate: Iterable[RowResult], baseline: Iterable[RowResult]
     ) -> list[float]:
-        if not self._terms:
+        if not self._is_ranked_by_goal:
             return super().differences(candidate, baseline)
         candidate, baseline = list(candidate), list(baseline)
         differences = super().differences(candidate, baseline)
         if not self._is_validation(baseline):
-            return differences
+            weights = self._weights([each for each in baseline if not is_missing(each)])
+            return [weight * each for weight, each in zip(weights, differences, strict=True)]
         # The error of the linearization is spread over the rows that differ.
         exact = self.mean_rank_value(candidate) - self.mean_rank_value(baseline)
         error = exact * len(differences) - math.fsum(differences)
@@ -210,9 +222,22 @@ class GoalScale(Scale):
             for each in differences
         ]
 
+    def _weights(self, results: Sequence[RowResult]) -> list[float]:
+        """Post-stratification: each class counts by its share of the validation rows.
+
+        So a batch may hold more than its share of a rare class. The weights average 1.
+        """
+        if not self.needs_labels:
+            return [1.0] * len(results)
+        classes = [self.labels.of_row(each.row) for each in results]
+        counts = Counter(classes)
+        shares = {label: max(self._class_rows[label], 0.5) for label in counts}
+        total = sum(shares.values())
+        return [len(classes) * shares[label] / total / counts[label] for label in classes]
+
     def _is_validation(self, results: Sequence[RowResult]) -> bool:
         pairs = zip(results, self._reference, strict=False)
-        is_as_long = bool(self._terms) and len(results) == len(self._reference)
+        is_as_long = len(results) == len(self._reference)
         return is_as_long and all(one.row is other.row for one, other in pairs)
 
     def _class_figure(self, name: str) -> ClassFigure:
