@@ -1,4 +1,4 @@
-"""All that we assume of LangChain's and LangGraph's insides. Check this first on an upgrade.
+"""All uses of LangChain's and LangGraph's private names. Check this file first on an upgrade.
 
 Classes are known by name, so that neither langgraph nor langchain has to be installed.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from types import FunctionType
 from typing import Any, TypeVar
 
 from langchain_core.runnables import Runnable
@@ -16,6 +17,13 @@ M = TypeVar("M", bound=BaseModel)
 
 # Besides runnables, these hold parts of a graph in their attributes.
 _HOLDERS = {"PregelNode", "StateGraph", "StateNodeSpec", "_TaskFunction", "AgentMiddleware"}
+
+HIDDEN_TAG = "langsmith:hidden"  # LangGraph puts it on its own steps, such as `__start__`.
+PARALLEL_STEPS = "steps__"
+STRUCTURED_OUTPUT = "ls_structured_output_format"  # `with_structured_output` binds this argument.
+
+# These stream without calling `generate` or `stream`. The oldest releases may lack them.
+EVENT_STREAM_METHODS = ("_chat_model_stream_v3", "_achat_model_stream_v3")
 
 
 def is_a(value: Any, *class_names: str) -> bool:
@@ -57,6 +65,55 @@ def is_prebuilt_agent(graph: Any, node: str) -> bool:
     return getattr(function, "__qualname__", "").startswith(makers)
 
 
+def is_dynamic_prompt(holder: Any) -> bool:
+    """Whether a function is the wrapper that `@dynamic_prompt` puts around the user's."""
+    return type(holder) is FunctionType and holder.__qualname__.startswith("dynamic_prompt.")
+
+
+def is_sync_only(value: Any) -> bool:
+    """Whether a value is an agent's middleware that fails under `ainvoke`."""
+    kinds = type(value).__mro__
+    if not (base := next((kind for kind in kinds if kind.__name__ == "AgentMiddleware"), None)):
+        return False
+    own = {name for kind in kinds[: kinds.index(base)] for name in vars(kind)}
+    return any(
+        hook in own and f"a{hook}" not in own for hook in ("wrap_model_call", "wrap_tool_call")
+    )
+
+
+def output_schemas(value: Any) -> list[Any]:
+    """The output schemas that a bound model or a part of a prebuilt agent holds."""
+    if is_a(value, "RunnableBinding"):
+        traced = value.kwargs.get(STRUCTURED_OUTPUT) or {}
+        if traced.get("kwargs", {}).get("method") == "json_mode":  # the schema is not sent
+            return []
+        return list(filter(None, [value.kwargs.get("response_format"), traced.get("schema")]))
+    if is_a(value, "ToolStrategy", "ProviderStrategy", "AutoStrategy"):
+        return [value.schema]
+    if is_a(value, "_ConfigurableModel"):
+        queued = value._queued_declarative_operations
+        return [args[0] for name, args, _ in queued if name == "with_structured_output" and args]
+    if type(value) is FunctionType and value.__qualname__.startswith("create_react_agent."):
+        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
+        schema = cells["response_format"].cell_contents if "response_format" in cells else None
+        return list(filter(None, [schema[1] if isinstance(schema, tuple) else schema]))
+    return []
+
+
+def context_in(config: Mapping[str, Any]) -> Any:
+    """The `context` of the graph that a config belongs to, if any."""
+    return getattr((config.get("configurable") or {}).get("__pregel_runtime"), "context", None)
+
+
+def as_messages(model: Any, given: Any) -> list[Any]:
+    """Any input of a chat model as messages."""
+    return list(model._convert_input(given).to_messages())
+
+
+def parallel_steps(step: Any) -> Mapping[str, Any]:
+    return getattr(step, PARALLEL_STEPS) if is_a(step, "RunnableParallel") else {}
+
+
 def ends_graph(graph: Any, node: str) -> bool:
     """Whether no other node can follow this one."""
     if (builder := getattr(graph, "builder", None)) is None or node not in builder.nodes:
@@ -75,7 +132,7 @@ def input_keys(graph: Any) -> tuple[str, ...]:
 
 
 def wiring(step: Any) -> dict[str, Any]:
-    """What decides the work of a graph or a function's wrapper, which are not pydantic models."""
+    """The nodes and edges of a graph, or the function of a wrapper. Neither is a pydantic model."""
     if is_a(step, "CompiledStateGraph"):
         builder = step.builder
         return {
@@ -92,7 +149,7 @@ def wiring(step: Any) -> dict[str, Any]:
 
 
 def identify_model(model: Any) -> tuple[str, str | None, Mapping[str, Any]]:
-    """Its name, its provider and its settings."""
+    """A model's name, provider and settings."""
     # The same source as the metadata from which UsageHandler names a call.
     traced: dict[str, Any] = getattr(model, "_get_ls_params", dict)()
     name = traced.get("ls_model_name") or type(model).__name__
