@@ -298,6 +298,14 @@ def test_a_seed_that_stays_over_max_length_is_not_returned_in_silence():
     assert str(result).startswith("The texts are still over the length limit.")
 
 
+@pytest.mark.parametrize("goal", [{"max_length": 300}, {"at_most": {"length": 75}}], ids=str)
+def test_a_text_that_breaks_the_system_does_not_win_by_being_short(goal):
+    def needs_the_rules(instruction, text):
+        return answer(instruction[instruction.index("Rule 29") :], text)
+
+    assert optimize(LONG, adapter=system(answer=needs_the_rules), **goal).best_id == 0
+
+
 def test_the_tolerance_decides_how_much_score_a_cut_may_cost():
     def best(tolerance):
         goal = {"objective": "recall:fraud", "minimize": "length", "tolerance": tolerance}

@@ -11,7 +11,7 @@ from textopt_core.engine.task.plan import Plan, over_max_length
 from textopt_core.measurement.classes import lost_classes
 from textopt_core.measurement.figures import Figures
 from textopt_core.measurement.goal import GoalScale
-from textopt_core.measurement.scale import RowResult, is_missing
+from textopt_core.measurement.scale import RowResult
 from textopt_core.protocols.records import Candidate, Row
 from textopt_core.protocols.result import ClassScores
 from textopt_core.utils.formatting import number, quoted, token_count
@@ -52,6 +52,7 @@ class Selection:
         cost_of: Callable[[Candidate, Sequence[Row]], float | None],
     ) -> None:
         self._plan, self.goal, self._scale, self._cost_of = plan, plan.task.goal, scale, cost_of
+        self._seed_is_too_long = bool(over_max_length(plan, plan.task.seed_candidate))
 
     def figures(
         self, candidate: Candidate, results: Sequence[RowResult]
@@ -85,6 +86,11 @@ class Selection:
         """Assess a candidate on its validation rows, beside the seed's."""
         goal, figures, flaws = self.goal, self.figures(candidate, own), []
         violation = 0.0
+        # Standing outranks the score, so a text that breaks the system must not gain any.
+        has_limits = goal.constraints or goal.minimize or self._seed_is_too_long
+        if has_limits and 2 * _scored(own) < _scored(seed):
+            violation = math.inf
+            flaws.append("it has no score on most rows")
         for name, cap in over_max_length(self._plan, candidate.texts).items():
             violation += len(candidate.texts[name]) / cap - 1
             flaws.append(f"{name!r} is still over {option('max_length')}")
@@ -99,8 +105,12 @@ class Selection:
         if goal.minimize:
             measured = figures[goal.minimize]
             size = math.inf if measured is None else measured
-            if all(map(is_missing, own)) or self._scale.lead(own, seed) < -goal.tolerance - 1e-9:
+            if self._scale.lead(own, seed) < -goal.tolerance - 1e-9:
                 size = math.inf
                 flaws.append(f"its score is below the seed's by more than {option('tolerance')}")
         standing = Standing(round(violation, 9), bool(lost), size)
         return Assessment(standing, figures, next(iter(flaws), None))
+
+
+def _scored(results: Sequence[RowResult]) -> int:
+    return sum(each.score is not None for each in results)
