@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 _FLAGS = {
+    "at_least": "--at-least",
+    "at_most": "--at-most",
     "components": "--component",
     "concurrency": "--concurrency",
     "constants": "--constant",
@@ -24,6 +26,8 @@ _FLAGS = {
     "max_rows": "--max-rows",
     "max_seconds": "--max-seconds",
     "min_score": "--min-score",
+    "minimize": "--minimize",
+    "objective": "--objective",
     "prices": "--price",
     "reflect": "--reflect",
     "repeats": "--repeats",
@@ -38,6 +42,7 @@ _FLAGS = {
     "test_set": "--test",
     "to_output": "--to-output",
     "tokens_per_minute": "--tokens-per-minute",
+    "tolerance": "--tolerance",
     "tools": "--tools",
     "training_set": "--data",
     "validation": "--validation-size",

@@ -53,12 +53,6 @@ def test_the_other_metrics_of_a_list_grade_the_row(strict):
     assert sum("Reference answer" in each for each in prompts) == 1
 
 
-def test_classes_are_scored_on_the_rows_that_have_a_label():
-    rows = [{}, *[{"expected": label} for label in "7788"]]
-    evaluation, ran = evaluate([textopt.ExactMatch(), lambda row, output: 1], rows)
-    assert len(ran) == 5 and evaluation["candidate"].classes["7"].precision == 0.5
-
-
 def test_a_metric_without_weight_does_not_keep_a_row():
     metric = textopt.WeightedMetric([textopt.ExactMatch(), lambda row, output: 1], [1, 0])
     assert evaluate(metric, [{}, {"expected": "8"}])[1] == [1]

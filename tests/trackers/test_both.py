@@ -235,3 +235,12 @@ def test_an_image_is_uploaded_as_a_marker(tracker, task):
     run(task, max_metric_calls=60, reporters=[tracker.reporter()])
     _, rows = tracker.experiments()["p/cand-0"]
     assert rows and all(re.fullmatch(r"\[image \w+\]", row["input"]["photo"]) for row in rows)
+
+
+def test_experiments_carry_the_objective_and_the_constraints(tracker, task):
+    goal = {"objective": "macro_f1", "at_least": {"recall:shipping": 0.9}}
+    result = run(task, reporters=[tracker.reporter()], **goal)
+    assert_same_matrix(tracker, task, result)
+    seed, held_out = (tracker.experiments()[f"p/{name}"][0] for name in ("cand-0", "held-out"))
+    assert seed["score"] == pytest.approx(1 / 6) and seed["figures"] == {"recall:shipping": 0}
+    assert held_out["objective"] == "macro_f1" and held_out["constraints"][0]["held"] is True

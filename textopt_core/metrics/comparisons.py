@@ -75,6 +75,10 @@ class _Comparison(ABC):
         """Refuse a row whose reference answer is unusable, before any spend."""
         self(datum, "")
 
+    def objective_names(self, datum: Any) -> list[str]:
+        """The objectives that this row gets."""
+        return list(self(datum, "").objectives or ())
+
     def __call__(self, datum: Any, output: Any) -> Score:
         if not self.can_grade(datum):
             return NO_REFERENCE

@@ -62,12 +62,15 @@ def grades_unlabelled(metrics: Mapping[str, Any]) -> bool:
     return any(Metric(each, RowReader()).can_grade({}) for each in known)
 
 
-def choose_metrics(options: SimpleNamespace, metrics: Mapping[str, Any], rows: Rows) -> Metrics:
+def choose_metrics(
+    options: SimpleNamespace, metrics: Mapping[str, Any], rows: Rows, needs_answers: bool
+) -> Metrics:
     """Fit `named_metrics` to the rows, which may bring assertions or several right answers."""
     is_default, reference = _is_default(options), reference_column(options)
     if is_default and holds_answer(ASSERTIONS, reference) and any(map(assertions_of, rows)):
         return Metrics(Assertions(), "the tests' assertions")
-    if not (options.judge or options.scorer or any(map(is_reference, options.metric))):
+    is_own = options.judge or options.scorer or any(map(is_reference, options.metric))
+    if not is_own and (needs_answers or any(reference in row for row in rows)):
         _require_reference(options, rows, is_default)
     chosen = list(metrics.values())
     if ACCEPTED in set().union(*rows) and holds_answer(ACCEPTED, reference):

@@ -62,6 +62,7 @@ class Revision:
         append: The model's reply is added to the text, and does not replace it.
         examples: Training rows to show with their reference answers, as many of the first as fit.
         expand: Is applied to the new text before it is checked, for example to fill in a marker.
+        cuts: The user has asked for a shorter text, so sentences of the seed may go untested.
     """
 
     parent: Candidate
@@ -75,6 +76,7 @@ class Revision:
     append: bool = False
     examples: Sequence[Row] = ()
     expand: Callable[[str], str] = str
+    cuts: bool = False
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,8 @@ class Reflections:
         if has_markers(evidence + examples):
             system = f"{system}\n{_ABOUT_MARKERS}".lstrip()
         seed, cap = task.seed_candidate[name], task.length_cap(name)
+        # A cap below the seed's length is also the user's own request to cut it.
+        may_cut = revision.cuts or task.minimize or (cap is not None and len(seed) > cap)
         return ReflectionRequest(
             name,
             revision.parent.texts[name],
@@ -198,8 +202,8 @@ class Reflections:
             task.guidance,
             examples,
             system,
-            # A cap below the seed's length is the user's own request to cut it.
-            "" if cap is not None and len(seed) > cap else seed,
+            "" if may_cut else seed,
+            task.goal.describe(),
         )
 
     def _describe_system(self, revision: Revision, room: int) -> str:
