@@ -96,7 +96,7 @@ class _Use:
 _GUESS = _Use(Extent.PART, is_guess=True)
 
 
-class _Source(NamedTuple):
+class _FoundString(NamedTuple):
     """A string, or the fixed texts and fields of an f-string, with one of its uses."""
 
     pieces: tuple[str, ...]
@@ -134,7 +134,7 @@ class LiteralFinder:
     def __init__(self, walk: Walk, code: ApplicationCode, index: SourceIndex) -> None:
         self._code, self._index = code, index
         self._seen: set[tuple[Any, _Use]] = set()
-        self._sources: dict[tuple[str, ...], list[_Source]] = defaultdict(list)
+        self._sources: dict[tuple[str, ...], list[_FoundString]] = defaultdict(list)
         self.models: dict[int, list[Expression]] = defaultdict(list)
         for scope in code.scopes.values():
             for node in scope.nodes:
@@ -290,9 +290,11 @@ class LiteralFinder:
                 case ast.JoinedStr() | ast.BinOp() if assigned:
                     self._follow([assigned], use)
                 case ast.Constant(value) as node if assigned and value == text:
-                    self._add(_Source((text,), found.name, use, assigned.scope.file.origin(node)))
+                    self._add(
+                        _FoundString((text,), found.name, use, assigned.scope.file.origin(node))
+                    )
                 case _:
-                    self._add(_Source((text,), found.name, use, None, found.defaults))
+                    self._add(_FoundString((text,), found.name, use, None, found.defaults))
         elif items := items_of(found):
             role, content = (items.get(a) or items.get(b) for a, b in (("role", 0), ("content", 1)))
             if role and content and type(role.value) is str and role.value in _ROLES:
@@ -309,7 +311,7 @@ class LiteralFinder:
             for text in read_texts(file):
                 if use.keys - {""} <= {*text.keys} and (not text.keys or " " in text.value):
                     self._add(
-                        _Source((text.value,), ".".join([stem, *text.keys]), use, text.origin)
+                        _FoundString((text.value,), ".".join([stem, *text.keys]), use, text.origin)
                     )
 
     def _strings(self, definitions: Iterable[Definition], seen: set[Expression]) -> Iterator[str]:
@@ -331,13 +333,13 @@ class LiteralFinder:
         if use.keys - {""}:
             return  # a string has no such item
         name = ".".join(filter(None, [scope.name, _variable(node, scope) or use.role or "prompt"]))
-        self._add(_Source(pieces, name, use, scope.file.origin(node)))
+        self._add(_FoundString(pieces, name, use, scope.file.origin(node)))
 
-    def _add(self, source: _Source) -> None:
+    def _add(self, source: _FoundString) -> None:
         self._sources[source.pieces].append(source)
 
 
-def _literal(sources: Sequence[_Source]) -> PromptLiteral | None:
+def _literal(sources: Sequence[_FoundString]) -> PromptLiteral | None:
     """One component for all the uses of a string in which it may be an instruction."""
     pieces = sources[0].pieces
     stated = next((each.use.syntax for each in sources if each.use.syntax), None)

@@ -126,7 +126,7 @@ async def _migrate(halt: Halt, /, *, baseline: Adapter, **options: Any) -> Migra
     else:
         _plan(task, named_folder(task.run_dir))
     with claim_folder(task.run_dir) as (folder, _):
-        run = _Run(halt, replace(task, run_dir=folder), baseline)
+        run = _Migration(halt, replace(task, run_dir=folder), baseline)
     if unanswered:
         await run.add_answers(unanswered)
     return await run.search_and_compare()
@@ -135,7 +135,7 @@ async def _migrate(halt: Halt, /, *, baseline: Adapter, **options: Any) -> Migra
 migrate, amigrate = entry_points(_migrate)
 
 
-class _Run:
+class _Migration:
     def __init__(self, halt: Halt, task: OptimizeOptions, baseline: Adapter) -> None:
         self._halt, self._task, self._baseline = halt, task, baseline
         self._folder = named_folder(task.run_dir)

@@ -52,7 +52,7 @@ def as_label(value: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Comparison(ABC):
+class _ReferenceMetric(ABC):
     _reader = RowReader()
     score_range = (0.0, 1.0)
     is_instant = True
@@ -93,7 +93,7 @@ class _Comparison(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExactMatch(_Comparison):
+class ExactMatch(_ReferenceMetric):
     """1 if the output is the row's reference answer, else 0. The metric for labels.
 
     Data is compared as data, also where one side spells it as JSON text.
@@ -117,7 +117,7 @@ class ExactMatch(_Comparison):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contains(_Comparison):
+class Contains(_ReferenceMetric):
     """1 if the output has the answer as whole words, in any case. For a list, the share it has.
 
     An output that lists every label is always right, and a search may learn that.
@@ -134,7 +134,7 @@ class Contains(_Comparison):
 
 
 @dataclass(frozen=True, kw_only=True)
-class NumberMatch(_Comparison):
+class NumberMatch(_ReferenceMetric):
     """1 if the last number in the output is the answer. "-1.200,5 €" and "1 1/2" are one number.
 
     A reference answer that could be read as more than one number is refused.
@@ -200,7 +200,7 @@ class NumberMatch(_Comparison):
 
 
 @dataclass(frozen=True)
-class JsonFields(_Comparison):
+class JsonFields(_ReferenceMetric):
     """The share of the answer's fields, or of `fields`, that the output's JSON object has right.
 
     Each field is an objective. Texts are compared as `ExactMatch` does.

@@ -13,7 +13,7 @@ from textopt_core.protocols.records import Candidate, Outcome, Row
 from textopt_core.protocols.text_model import ReflectionRequest
 from textopt_core.utils.formatting import token_count
 
-_SCREENING_ROWS = 16
+_SCREENING_ROWS = 48
 _ROWS_READ = 100
 _PATIENCE = 4  # failed attempts in a row
 # Models overshoot the length that they are asked for.
@@ -25,14 +25,16 @@ async def shorten(search: Search) -> None:
     """Cut the best candidate down by a backtracking line search on its length.
 
     The first attempt asks for half of the length, and each failure halves the cut. An attempt that
-    is not clearly worse on a few training rows is validated, and the goal then decides whether it
-    leads. Where the goal only limits the size, this ends as soon as the limit is met.
+    keeps the seed's score on some training rows is validated, and the goal then decides whether it
+    leads. With validation alone, one of several attempts would pass by chance. Where the goal
+    only limits the size, this ends as soon as the limit is met.
     """
-    sweep, cut, failures = len(search.validation), 0.5, 0
-    rows = search.rng.sample(search.training, min(_SCREENING_ROWS, len(search.training)))
+    validation, cut, failures = len(search.validation), 0.5, 0
+    count = min(_SCREENING_ROWS, len(search.training), search.remaining() // 6)
+    rows = search.rng.sample(search.training, count)
     examples = demos.rows_in_turn(search, demos.by_label(search, search.training), _ROWS_READ)
     broken: list[Outcome] = []
-    while failures < _PATIENCE and search.wants_shorter and search.next_step(sweep):
+    while failures < _PATIENCE and search.wants_shorter and search.next_step(validation):
         parent, limits = search.best, _limits(search)
         # A limit says how far to cut, so after a miss the next attempt aims lower.
         shares = {
@@ -46,10 +48,10 @@ async def shorten(search: Search) -> None:
             search.reject(child, "it is not shorter")
         elif child:
             is_worse = False
-            if not limits and search.remaining() >= sweep + 2 * len(rows):
+            if not limits and search.remaining() >= validation + len(rows):
                 is_worse, broken = await _screen(search, child, rows)
             if is_worse:
-                search.reject(child, "it was clearly worse than the seed on training rows")
+                search.reject(child, "it was worse than the seed on training rows")
             else:
                 await search.validate(child)
         if search.best is parent:
@@ -94,12 +96,12 @@ def _edit(
 
 
 async def _screen(search: Search, child: Candidate, rows: list[Row]) -> tuple[bool, list[Outcome]]:
-    """Whether it is two standard errors below the tolerance, and the rollouts that got worse."""
+    """Whether it misses the tolerance by more than one row, and the rollouts that got worse."""
     new, old = await search.evaluate_each([(child, rows), (search.seed, rows)], "screen")
     differences = search.scale.differences(new, old)
     lead = math.fsum(differences) + search.goal.tolerance * len(differences)
     broken = [a for a, b in zip(new, old, strict=True) if search.scale.beats([b], [a])]
-    return lead < -1.96 * math.hypot(*differences), broken
+    return lead < -max(map(abs, differences), default=0), broken
 
 
 def _prompt(characters: int, request: ReflectionRequest) -> str:

@@ -40,7 +40,7 @@ _MAX_OBJECTS = 20_000
 
 def system_identity(adapter: Adapter, seed: Mapping[str, str]) -> dict[str, str]:
     """A digest of each part of the system, under a name that a message can show."""
-    walk = _Walk(adapter)
+    walk = _CodeWalk(adapter)
     for name, value in os.environ.items():
         if _ENDPOINT_VARIABLE.search(name):
             walk.parts[f"${name}"].add(value)
@@ -53,10 +53,10 @@ def system_identity(adapter: Adapter, seed: Mapping[str, str]) -> dict[str, str]
 
 def packages_used_by(code: object) -> set[str]:
     """The top-level packages that a function or an object refers to, apart from its metric."""
-    return _Walk(code, every_object=True).packages
+    return _CodeWalk(code, every_object=True).packages
 
 
-class _Walk:
+class _CodeWalk:
     """Visits what is reachable from `root`. With `every_object`, it opens libraries' objects too.
 
     The results are sets, so that a copy of an object that an earlier run left changes nothing.
