@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from textopt_core.utils.formatting import Printable, fact, quoted
+from textopt_core.utils.json_values import Json
 
 _MEANINGS = {
     "copied_facts": "has facts copied from data rows",
@@ -62,3 +64,8 @@ class Audit(Printable):
     def _lines(self) -> Iterator[str]:
         yield "The audit found nothing." if self.ok else "Read the text before you ship it."
         yield from (fact(name, text) for name, text in self.facts())
+
+    @classmethod
+    def from_json(cls, data: Json) -> Self:
+        """An audit as `Result.to_json` gives it."""
+        return cls(**data | {"findings": [AuditFinding(**each) for each in data["findings"]]})
