@@ -52,9 +52,9 @@ def use_packaged_model_data() -> None:
 
 
 def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
-    """The credentials among a client's settings, and in its headers."""
+    """The credentials among a client's settings, also in nested ones such as its headers."""
     for name, value in settings.items():
-        if isinstance(value, Mapping) and name.endswith("headers"):
+        if isinstance(value, Mapping):
             yield from secrets_in(value)
         elif value and isinstance(value, str) and SECRET_SETTING.search(name):
             yield value.removeprefix("Bearer ")

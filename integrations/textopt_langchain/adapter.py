@@ -12,6 +12,7 @@ from typing import Any, Unpack
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
+from textopt_common.models import secrets_in
 from textopt_core import (
     Component,
     Outcome,
@@ -167,6 +168,9 @@ class LangChainAdapter(ScoredAdapter):
         if settings := settings_of(self._context, self._config):
             parts["the context or the config"] = [settings_digest(settings)]
         return parts | self._interrupts.fixed_parts()
+
+    def secrets(self) -> Iterator[str]:
+        return secrets_in(settings_of(self._context, self._config))
 
     def check_row(self, datum: Any) -> None:
         super().check_row(datum)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from textopt_core.errors import SetupError
@@ -61,6 +61,9 @@ class Systems(Adapter):
             for name, adapter in self._adapters.items()
             for part, value in adapter.fixed_parts(self._own(name, self.candidates[name])).items()
         }
+
+    def secrets(self) -> Iterable[str]:
+        return [secret for adapter in self._adapters.values() for secret in adapter.secrets()]
 
     def check_row(self, datum: Any) -> None:
         for adapter in self._adapters.values():

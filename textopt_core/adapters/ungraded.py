@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from textopt_core.protocols.adapter import Adapter, Component, Rollout, RolloutContext
@@ -29,6 +29,9 @@ class Ungraded(Adapter):
 
     def fixed_parts(self, seed: Mapping[str, str]) -> Mapping[str, Json]:
         return self._adapter.fixed_parts(seed)
+
+    def secrets(self) -> Iterable[str]:
+        return self._adapter.secrets()
 
     async def aclose(self) -> None:
         await self._adapter.aclose()

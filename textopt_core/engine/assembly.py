@@ -19,7 +19,7 @@ from textopt_core.engine.reporting.progress import Progress
 from textopt_core.engine.storage.folder import claim_folder
 from textopt_core.engine.storage.journal import Journal
 from textopt_core.engine.storage.recording import Recorder, TextStore
-from textopt_core.engine.storage.redaction import Redactor
+from textopt_core.engine.storage.redaction import Redactor, secrets_of
 from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.plan import Plan, check_same_task
 from textopt_core.engine.task.system_identity import system_identity
@@ -64,7 +64,7 @@ class Engine(RunContext):
         workers: Workers | None,
     ) -> None:
         models = [model for each in plan.task.model_callers() for model in each.models or ()]
-        redactor = Redactor(models, plan.task.seed_candidate)
+        redactor = Redactor(secrets_of(plan.task.adapter, models), plan.task.seed_candidate)
         journal.unmask_with(redactor.unmask)
         texts = TextStore(journal, redactor)
         is_stored_search = folder and plan.splits.validation  # only such a run can be replayed

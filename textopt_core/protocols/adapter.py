@@ -113,6 +113,10 @@ class Adapter(ABC):
         """
         return {}
 
+    def secrets(self) -> Iterable[str]:
+        """Credentials to keep out of all that a run stores or shows, besides those of `models`."""
+        return ()
+
     def check_row(self, datum: Any) -> None:
         """Raise if the row cannot be run. Called on every row before any spend."""
         self.reader.input(datum)

@@ -19,7 +19,7 @@ from textopt_core.engine.providers.connections import CONNECTION_POOLS, Connecti
 from textopt_core.engine.providers.failures import Diagnosis, Fault, diagnose
 from textopt_core.engine.providers.tracing import import_langsmith_if_tracing
 from textopt_core.engine.providers.traffic import observe_http_clients
-from textopt_core.engine.storage.redaction import Redactor, occurs_in
+from textopt_core.engine.storage.redaction import Redactor, occurs_in, secrets_of
 from textopt_core.engine.task.options import Task
 from textopt_core.engine.task.plan import system_fingerprint
 from textopt_core.errors import RunError
@@ -87,7 +87,8 @@ class AdapterHost:
             adapter.components(self._seed)  # some adapters find their models here
         except Exception as error:
             return Redactor(()).error(error)
-        self._adapter, self._redactor = adapter, Redactor(adapter.models or (), self._seed)
+        self._adapter = adapter
+        self._redactor = Redactor(secrets_of(adapter, adapter.models or ()), self._seed)
         parts = _fingerprint(adapter)
         if changed := [name for name, part in self._parts.items() if parts[name] != part]:
             return f"it is not like the run's own. What differs: {', '.join(changed)}."

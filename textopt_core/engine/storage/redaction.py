@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
+from textopt_core.protocols.adapter import Adapter
 from textopt_core.protocols.usage import SECRET_SETTING, Model
 from textopt_core.utils.json_values import Json, digest, with_markers
 
@@ -25,10 +26,10 @@ class Redactor:
     A variable such as `PROMPT_KEY` may name one of the `components`. That is no secret.
     """
 
-    def __init__(self, models: Iterable[Model], components: Iterable[str] = ()) -> None:
+    def __init__(self, secrets: Iterable[str], components: Iterable[str] = ()) -> None:
         found = {value for name, value in os.environ.items() if SECRET_SETTING.search(name)}
         found.difference_update(components)
-        found.update(secret for model in models for secret in model.secrets)
+        found.update(secrets)
         forms = {form for each in found if len(each.strip()) >= 6 for form in _forms(each.strip())}
         self._all = sorted(forms, key=lambda form: (-len(form), form))
         # A dummy key such as "password" is also a word that real outputs may hold.
@@ -74,3 +75,7 @@ def _forms(secret: str) -> set[str]:
     """As it is, and escaped: once in a repr or in JSON, and again when that is stored."""
     once = {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]}
     return once | {json.dumps(form)[1:-1] for form in once}
+
+
+def secrets_of(adapter: Adapter, models: Iterable[Model]) -> list[str]:
+    return [*adapter.secrets(), *(secret for model in models for secret in model.secrets)]
