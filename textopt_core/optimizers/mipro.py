@@ -103,7 +103,7 @@ class MiproOptimizer(Optimizer):
             if self.demo_sets == 0 or not (self.max_demos or self.max_labeled_demos):
                 raise SetupError("These settings leave MiproOptimizer nothing to put on a menu.")
         for name, texts in self.component_options.items():
-            if name not in (editable := outline.instructions + outline.demo_components):
+            if name not in (editable := outline.editable):
                 known = ", ".join(map(repr, editable))
                 raise SetupError(f"component_options names {name!r}, but only {known} may change.")
             for text in texts if name in outline.demo_components else ():
@@ -215,7 +215,7 @@ class _Menus:
 
     def __init__(self, settings: MiproOptimizer, search: Search) -> None:
         self._settings, self._search = settings, search
-        names = search.instructions + search.demo_components
+        names = search.editable
         self.options = {name: [search.seed.texts[name]] for name in names}
 
     async def fill(self, trials: int, rollouts: int) -> None:

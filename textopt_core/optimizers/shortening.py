@@ -67,7 +67,7 @@ def _length(candidate: Candidate) -> int:
 def _limits(search: Search) -> dict[str, float]:
     """For each text that must shrink to meet a limit, the share of it that may stay."""
     best, shares = search.best, dict[str, float]()
-    editable = {name: best.texts[name] for name in (*search.instructions, *search.demo_components)}
+    editable = {name: best.texts[name] for name in search.editable}
     for limit, size in search.exceeded_sizes().items():
         share = limit.bound / size
         if limit.name == "length":  # the frozen texts take their part of the limit in full

@@ -156,14 +156,14 @@ class _Run:
     async def _run_optimizer(self) -> str:
         search, optimizer = self._search, self._plan.task.algorithm
         await smoke_test_seed(self._engine, search)
-        can_change = search.instructions or search.demo_components
+        can_change = search.editable
         # Under a cap on time, the search plans with the latency of the seed's validation.
         # A goal ranks rows by their influence on the seed's validation figures.
         has_goal = not search.goal.is_default or search.wants_shorter
         if optimizer.waits_for_seed or self._budget.caps_seconds or has_goal or not can_change:
             await search.validate(search.seed)
             require_measured_goal(search)
-        if not (search.instructions or search.demo_components):
+        if not search.editable:
             return "nothing_to_change"
         try:
             if search.wants_shorter:

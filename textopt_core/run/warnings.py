@@ -20,7 +20,7 @@ def diagnose(search: Search, pool: CandidatePool) -> Iterator[RunWarning]:
     if not search.goal.minimize:  # a perfect seed can still be shortened
         yield from _seed_at_a_bound(search)
     yield from _missed_goals(search, pool)
-    editable = (*search.outline.instructions, *search.outline.demo_components)
+    editable = search.outline.editable
     if unused := [name for name in editable if name not in search.used_components]:
         names = ", ".join(map(repr, unused))
         yield RunWarning("unused_components", f"No rollout used {names}, so it was not optimized.")

@@ -77,6 +77,11 @@ class Search:
         return [name for name in self.outline.demo_components if name in self.used_components]
 
     @property
+    def editable(self) -> list[str]:
+        """The components that may change and that some rollout has used, the instructions first."""
+        return self.instructions + self.demo_components
+
+    @property
     def best(self) -> Candidate:
         """The candidate that the run would return now."""
         return self._pool.leader

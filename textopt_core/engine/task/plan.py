@@ -114,6 +114,11 @@ class Outline:
     demo_components: tuple[str, ...]
     can_reflect: bool
 
+    @property
+    def editable(self) -> tuple[str, ...]:
+        """Every component that is not frozen, the instructions first."""
+        return self.instructions + self.demo_components
+
     def require_reflection(self, optimizer: object) -> None:
         """Refuse a task on which `optimizer`, which rewrites instructions, could do nothing."""
         name = type(optimizer).__name__

@@ -105,13 +105,13 @@ class _Rounds:
 
     async def _gather_evidence(self) -> None:
         """Run the leader where it may fail, and validate it at the same time if that is due."""
-        search, history, sweep = self._search, self._history, len(self._search.validation)
+        search, history, validation = self._search, self._history, len(self._search.validation)
         leader, last = history.leader, self._validated_at
         has_waited = last is None or (
-            search.rollouts_used - last >= _SEARCH_FOR_EACH_VALIDATION * sweep
+            search.rollouts_used - last >= _SEARCH_FOR_EACH_VALIDATION * validation
         )
-        is_due = has_waited and not search.marks(leader) and spare(search) >= sweep + BATCH
-        left = spare(search) - sweep * is_due
+        is_due = has_waited and not search.marks(leader) and spare(search) >= validation + BATCH
+        left = spare(search) - validation * is_due
         running = search.evaluate(leader, self._evidence_rows(left), "sample")
         if is_due:
             _, outcomes = await asyncio.gather(self.validate_leader(), running)
