@@ -9,7 +9,7 @@ from typing import Any, Literal
 from textopt_core.api.harvest import Harvest, HarvestedRollout
 from textopt_core.errors import SetupError
 from textopt_core.protocols.demos import parse_demos
-from textopt_core.utils.json_values import Json, as_text, media_in, with_markers
+from textopt_core.utils.json_values import Json, as_text, media_in, only_field, with_markers
 from textopt_core.utils.media import content_blocks, has_markers
 from textopt_core.utils.messages import conversation
 from textopt_core.utils.templates import fill
@@ -48,7 +48,7 @@ def to_training_jsonl(
             shown = _full_prompt(harvest, rollout)
         else:
             shown = [_turn("system", task)] if task else []
-            shown += conversation(_content(rollout.input)) or [_question(rollout.input)]
+            shown += conversation(only_field(rollout.input)) or [_question(rollout.input)]
         return {"messages": [*shown, _turn("assistant", rollout.output)]}
 
     examples = [
@@ -89,12 +89,7 @@ def _filled(text: str, given: Json) -> str:
 
 
 def _question(given: Json) -> dict[str, str]:
-    return _turn("user", _content(given))
-
-
-def _content(given: Json) -> Json:
-    is_one_field = isinstance(given, dict) and len(given) == 1
-    return next(iter(given.values())) if is_one_field else given
+    return _turn("user", only_field(given))
 
 
 def _turn(role: str, content: Json) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from textopt_core.metrics.comparisons import as_label, mentions
 from textopt_core.protocols.records import Row
 from textopt_core.protocols.result import ClassScores
 from textopt_core.protocols.rows import RowReader
-from textopt_core.utils.json_values import Json, as_text, to_json
+from textopt_core.utils.json_values import Json, as_text, only_field, to_json
 
 _MAX_LABEL_LENGTH = 80
 _NOT_A_LABEL: Json = []
@@ -53,7 +53,7 @@ class Labels:
         if output is None or not self.names:
             return None
         if isinstance(output, dict):
-            output = output.get(self._accepted(result.row)[0], _only_value(output))
+            output = output.get(self._accepted(result.row)[0], only_field(output))
         is_known = _is_label(output) and _normalized(output) in self.names
         if self.reads_sentences and not is_known and not self._scale.has_top_score(result):
             text, actual = as_text(output), self.of_row(result.row)
@@ -109,7 +109,7 @@ class Labels:
             answers = to_json(self._reader.accepted(row.datum))
             first = answers[0]
             field = next(iter(first), "") if isinstance(first, dict) else self._reader.field
-            self._answers[row.id] = field, list(map(_only_value, answers))
+            self._answers[row.id] = field, list(map(only_field, answers))
         return self._answers[row.id]
 
 
@@ -128,10 +128,6 @@ def lost_classes(before: Mapping[str, ClassScores], after: Mapping[str, ClassSco
         if before[name].recall > max(0.5, 2 * after[name].recall)
         and round(fall * before[name].rows) >= least_rows
     ]
-
-
-def _only_value(value: Json) -> Json:
-    return next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else value
 
 
 def _is_label(value: Any) -> bool:

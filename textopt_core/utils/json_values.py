@@ -164,3 +164,8 @@ def _describe_object(value: Any) -> Any:
 def as_text(value: Json) -> str:
     """A string as it is, and any other JSON data serialized."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def only_field(value: Json) -> Json:
+    """The value of a dict's only field. Anything else is returned as it is."""
+    return next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else value

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from textopt_core.engine.task.options import SearchTask
 from textopt_core.protocols.records import Row
-from textopt_core.utils.json_values import CUT, Json, JsonConverter, as_text
+from textopt_core.utils.json_values import CUT, Json, JsonConverter, as_text, only_field
 
 Record: TypeAlias = Mapping[str, Json]
 
@@ -59,9 +59,7 @@ def render_examples(records: Sequence[Record], limit: int) -> str:
     """Inputs with their reference answers, one to a line, in order of the answers."""
 
     def line(number: int, record: Record) -> str:
-        given = record["Input"]
-        if isinstance(given, dict) and len(given) == 1:
-            [given] = given.values()
+        given = only_field(record["Input"])
         return f"{json.dumps(given, ensure_ascii=False)} => {as_text(record[ANSWER])}"
 
     return _render(sorted(records, key=lambda record: as_text(record[ANSWER])), limit, line)

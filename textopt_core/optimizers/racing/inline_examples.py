@@ -13,7 +13,7 @@ from textopt_core.engine.reflection.evidence import ANSWER, row_record
 from textopt_core.engine.search.search import Search
 from textopt_core.optimizers.racing.demo_sets import MOST_DEMOS
 from textopt_core.protocols.records import Row
-from textopt_core.utils.json_values import Json, as_text, media_in
+from textopt_core.utils.json_values import Json, as_text, media_in, only_field
 from textopt_core.utils.media import has_markers
 from textopt_core.utils.messages import conversation, text_of
 
@@ -23,7 +23,7 @@ _FEWEST = 8
 
 @dataclass(frozen=True)
 class InlineExamples:
-    """The text of each row that can stand in for `MARKER`, the most wanted first."""
+    """The text of each row that can stand in for `MARKER`, in the order shown."""
 
     texts: dict[Row, str]
     max_length: int | None = None
@@ -59,7 +59,6 @@ def inline_examples(search: Search, component: str, rows: Sequence[Row]) -> Inli
 
 def _input_text(value: Json) -> str:
     """An input as text, without the field name or the role of a lone message around it."""
-    if isinstance(value, dict) and len(value) == 1:
-        [value] = value.values()
+    value = only_field(value)
     turns = conversation(value)
     return (text_of(turns[0]) or "") if len(turns) == 1 else as_text(value)
