@@ -7,7 +7,6 @@ follows the definitions of the content back to string literals, existing strings
 from __future__ import annotations
 
 import ast
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +19,25 @@ from langchain_core.messages import SystemMessage
 from langchain_core.prompts import BasePromptTemplate
 
 from textopt_langchain import functions, naming, private
+from textopt_langchain.code_patterns import (
+    DEDENTS,
+    FILLS,
+    KEEPS_TEXT,
+    NOT_A_MODEL,
+    PROMPT_NAME,
+    READS,
+    ROLES,
+    RUNS,
+    dict_entries,
+    fstring_pieces,
+    is_example,
+    is_model_name,
+    role_and_content,
+    template_class,
+    template_syntax,
+    variable_of,
+    with_lookups,
+)
 from textopt_langchain.definitions import (
     ApplicationCode,
     Definition,
@@ -34,25 +52,6 @@ from textopt_langchain.patterns import Syntax, TextPattern, guess_syntax
 from textopt_langchain.rewriting import Extent, MessageText
 from textopt_langchain.walk import Walk
 
-_PROMPT_NAME = re.compile(r"prompt|instruction|system_?(message|msg)", re.IGNORECASE)
-_NOT_A_MODEL = re.compile(r"tool|(?<!re)search|retriev|store", re.IGNORECASE)
-_RUNS = {"invoke", "ainvoke", "stream", "astream", "batch", "abatch"}
-_READS = {"open", "read_text", "get_template", "from_file", "load_prompt"}
-# These functions and methods pass the wording of a text on.
-_KEEPS_TEXT = {"strip", "lstrip", "rstrip", "replace", "str", "list", "cast"}
-_KEEPS_TEXT |= {"read", "load", "loads", "safe_load"}
-_KEEPS_TEXT |= {"Template", "from_string", "partial", "format_messages", "format_prompt"}
-_DEDENTS = {"dedent", "cleandoc"}
-_FILLS: dict[str, Syntax] = {
-    "format": "format",
-    "format_map": "format",
-    "render": "jinja2",
-    "substitute": "dollar",
-    "safe_substitute": "dollar",
-}
-_ROLES = {"system": "system", "developer": "system", "user": "human", "human": "human"}
-_ROLES |= {"assistant": "ai", "ai": "ai", "tool": "tool", "placeholder": "history"}
-_MESSAGE_CLASS = re.compile(r"(System|Human|AI|Tool)Message")
 # The less sure it is that a string is an instruction, the more words it needs.
 _FEWEST_WORDS = {Extent.WHOLE: 1, Extent.PART: 2, Extent.FIELD: 5}
 
@@ -86,7 +85,7 @@ class _Use:
 
     def may_list_prompts(self, collection: str) -> bool:
         """A collection whose items are only quoted in a message holds data, such as documents."""
-        return self.extent is Extent.WHOLE or bool(_PROMPT_NAME.search(collection))
+        return self.extent is Extent.WHOLE or bool(PROMPT_NAME.search(collection))
 
     def within(self, extent: Extent) -> _Use:
         syntax = None if extent is Extent.FIELD else self.syntax
@@ -145,11 +144,11 @@ class LiteralFinder:
                     self._follow(returned(own.node, own), _Use(Extent.PART, "system"))
                 elif naming.feeds_chat_model(found.path[:-1]):
                     self._follow(returned(own.node, own), _Use(role="human"))
-                elif _PROMPT_NAME.search(own.name):
+                elif PROMPT_NAME.search(own.name):
                     self._follow(returned(own.node, own), _GUESS)
             elif not functions.is_installed(found.value.__globals__):  # its source is missing
                 named = (Value(v, k.name) for k, v in found.parts.items())
-                self._follow((v for v in named if _PROMPT_NAME.search(v.name)), _GUESS)
+                self._follow((v for v in named if PROMPT_NAME.search(v.name)), _GUESS)
 
     def literals(self) -> list[PromptLiteral]:
         return list(filter(None, map(_literal, self._sources.values())))
@@ -159,25 +158,25 @@ class LiteralFinder:
             self._follow([Expression(value, scope)], use)
 
         match node:
-            case ast.Call(ast.Attribute(model, method), args, keywords) if method in _RUNS:
-                if not _NOT_A_MODEL.search(last_name(model)) or _is_model_name(last_name(model)):
+            case ast.Call(ast.Attribute(model, method), args, keywords) if method in RUNS:
+                if not NOT_A_MODEL.search(last_name(model)) or is_model_name(last_name(model)):
                     for given in args[:1] or [k.value for k in keywords if k.arg == "input"]:
                         follow(given, _Use(role="human", model=Expression(model, scope)))
             case ast.BinOp(ast.expr() as prompt, ast.BitOr(), model):
                 prompt = prompt.right if isinstance(prompt, ast.BinOp) else prompt
                 follow(prompt, _Use(role="human", model=Expression(model, scope), is_piped=True))
-            case _ if _message(node):
+            case _ if role_and_content(node):
                 follow(node, _Use())
-            case _ if _template_class(node):
+            case _ if template_class(node):
                 follow(node, _GUESS)
             case ast.Name(name, ast.Load()) | ast.Attribute(_, name, ast.Load()):
-                if _PROMPT_NAME.search(name):
-                    follow(_with_lookups(node, scope), _GUESS)
-            case ast.keyword(str(name), value) if _PROMPT_NAME.search(name):
+                if PROMPT_NAME.search(name):
+                    follow(with_lookups(node, scope), _GUESS)
+            case ast.keyword(str(name), value) if PROMPT_NAME.search(name):
                 follow(value, _GUESS)
             case ast.Dict():
-                for name, value in _entries(node).items():
-                    if _PROMPT_NAME.search(name):
+                for name, value in dict_entries(node).items():
+                    if PROMPT_NAME.search(name):
                         follow(value, _GUESS)
 
     def _follow(self, definitions: Iterable[Definition], use: _Use) -> None:
@@ -196,9 +195,9 @@ class LiteralFinder:
         def follow(nodes: Iterable[ast.AST], use: _Use = use) -> None:
             self._follow((Expression(each, scope) for each in nodes), use)
 
-        if message := _message(node):
+        if message := role_and_content(node):
             role, content = message
-            if role in ("system", "human") and not _is_example(node, scope):
+            if role in ("system", "human") and not is_example(node, scope):
                 syntax = None if isinstance(node, ast.Call) else use.syntax
                 follow([content], _Use(role=role, syntax=syntax, model=use.model))
             return
@@ -206,7 +205,7 @@ class LiteralFinder:
             case ast.Constant(str(text)):
                 self._add_literal((text,), node, scope, use)
             case ast.JoinedStr(values):
-                self._add_literal(_fstring_pieces(node), node, scope, use)
+                self._add_literal(fstring_pieces(node), node, scope, use)
                 fields = (each.value for each in values if isinstance(each, ast.FormattedValue))
                 follow(fields, use.within(Extent.FIELD))
             case ast.BinOp(left, ast.Mod(), right):
@@ -221,9 +220,9 @@ class LiteralFinder:
             case ast.Dict(_, values) if "" in use.keys:
                 follow(values)
             case ast.Dict() if use.keys:
-                follow(value for key, value in _entries(node).items() if key in use.keys)
+                follow(value for key, value in dict_entries(node).items() if key in use.keys)
             case ast.Dict():
-                entries = _entries(node)
+                entries = dict_entries(node)
                 for key, value in entries.items():
                     if key == "messages" or (key == "text" and "type" in entries):
                         follow([value])
@@ -251,29 +250,29 @@ class LiteralFinder:
         arguments = [*call.args, *(each.value for each in call.keywords)]
         if results := self._code.definitions(Expression(call, scope)):
             self._follow(results, use)
-        elif name in _READS:
+        elif name in READS:
             self._read_files([Expression(each, scope) for each in (*receiver, *call.args[:1])], use)
-        elif kind := _template_class(call):
+        elif kind := template_class(call):
             named = [k.value for k in call.keywords if k.arg in ("template", "messages")]
-            role = _ROLES.get(kind.removesuffix("MessagePromptTemplate").lower(), use.role)
+            role = ROLES.get(kind.removesuffix("MessagePromptTemplate").lower(), use.role)
             if role != "ai":
                 follow(
                     call.args[:1] or named,
-                    replace(use, role=role, syntax=_template_syntax(call), is_piped=False),
+                    replace(use, role=role, syntax=template_syntax(call), is_piped=False),
                 )
-        elif name in _FILLS:
-            follow(receiver, replace(use, syntax=_FILLS[name]))
+        elif name in FILLS:
+            follow(receiver, replace(use, syntax=FILLS[name]))
             follow(arguments, use.within(Extent.FIELD))
-        elif name in _DEDENTS:
+        elif name in DEDENTS:
             follow(arguments, replace(use, is_dedented=True))
-        elif name in _KEEPS_TEXT:
+        elif name in KEEPS_TEXT:
             is_method = name.endswith(("strip", "replace", "partial")) or not call.args
             follow(receiver if is_method else call.args[-1:] if name == "cast" else call.args[:1])
         elif name == "getenv":
             follow(arguments[1:])
         elif name == "join":
             follow(arguments, use.within(Extent.PART))
-        elif name in _RUNS:  # a prompt passes its text on, and a model does not
+        elif name in RUNS:  # a prompt passes its text on, and a model does not
             self._follow(
                 (v for each in receiver for v in self._code.values(Expression(each, scope))), use
             )
@@ -297,8 +296,8 @@ class LiteralFinder:
                     self._add(_FoundString((text,), found.name, use, None, found.defaults))
         elif items := items_of(found):
             role, content = (items.get(a) or items.get(b) for a, b in (("role", 0), ("content", 1)))
-            if role and content and type(role.value) is str and role.value in _ROLES:
-                if _ROLES[role.value] == "system":  # the others are examples or history
+            if role and content and type(role.value) is str and role.value in ROLES:
+                if ROLES[role.value] == "system":  # the others are examples or history
                     self._follow([content], replace(use, role="system", extent=Extent.WHOLE))
             elif use.may_list_prompts(found.name):
                 self._follow(items.values(), use)
@@ -306,7 +305,7 @@ class LiteralFinder:
     def _read_files(self, path: list[Expression], use: _Use) -> None:
         for file in self._index.files_named(set(self._strings(path, set()))):
             stem = file.name.partition(".")[0]
-            if use.extent is Extent.FIELD and not _PROMPT_NAME.search(f"{file.parent.name}/{stem}"):
+            if use.extent is Extent.FIELD and not PROMPT_NAME.search(f"{file.parent.name}/{stem}"):
                 continue  # a document that a prompt quotes
             for text in read_texts(file):
                 if use.keys - {""} <= {*text.keys} and (not text.keys or " " in text.value):
@@ -332,7 +331,9 @@ class LiteralFinder:
     ) -> None:
         if use.keys - {""}:
             return  # a string has no such item
-        name = ".".join(filter(None, [scope.name, _variable(node, scope) or use.role or "prompt"]))
+        name = ".".join(
+            filter(None, [scope.name, variable_of(node, scope) or use.role or "prompt"])
+        )
         self._add(_FoundString(pieces, name, use, scope.file.origin(node)))
 
     def _add(self, source: _FoundString) -> None:
@@ -374,99 +375,3 @@ def _dedented(pieces: tuple[str, ...]) -> tuple[str, ...]:
         else first + newline + textwrap.dedent(rest)
     )
     return tuple(text.split("\0"))
-
-
-def _fstring_pieces(node: ast.JoinedStr) -> tuple[str, ...]:
-    pieces = [""]
-    for each in node.values:
-        if isinstance(each, ast.FormattedValue):
-            pieces += [_field_text(each), ""]
-        elif isinstance(each, ast.Constant):
-            pieces[-1] += str(each.value)
-    return tuple(pieces)
-
-
-def _field_text(node: ast.FormattedValue) -> str:
-    conversion = f"!{chr(node.conversion)}" if node.conversion > 0 else ""
-    spec = node.format_spec
-    suffix = ":" + "".join(_fstring_pieces(spec)) if isinstance(spec, ast.JoinedStr) else ""
-    return f"{{{ast.unparse(node.value)}{conversion}{suffix}}}"
-
-
-def _entries(node: ast.Dict) -> dict[str, ast.expr]:
-    pairs = zip(node.keys, node.values, strict=True)
-    return {str(key.value): value for key, value in pairs if isinstance(key, ast.Constant)}
-
-
-def _with_lookups(node: ast.AST, scope: Scope) -> ast.AST:
-    """The whole of `prompts["a"].get("b")` for `prompts`, so that unused items are left out."""
-    parents = scope.file.parents
-    match parents[node]:
-        case ast.Subscript(base) if base is node:
-            return _with_lookups(parents[node], scope)
-        case ast.Attribute(_, "get"):
-            return _with_lookups(parents[parents[node]], scope)
-    return node
-
-
-def _variable(node: ast.AST, scope: Scope) -> str:
-    """The variable or keyword that a literal is the text of. Nothing if it is used in place."""
-    while (parent := scope.file.parents[node]) is not scope.node or isinstance(parent, ast.Module):
-        match parent:
-            case ast.Assign([target, *_]) | ast.AnnAssign(target) | ast.AugAssign(target):
-                return last_name(target)
-            case ast.keyword(str(name)) if _PROMPT_NAME.search(name):
-                return name
-            case ast.Call() if _template_class(parent).endswith("MessagePromptTemplate"):
-                break
-            case ast.Call(function) if not _message(parent) and not _template_class(parent):
-                if last_name(function) not in (*_KEEPS_TEXT, *_FILLS, *_DEDENTS, "join"):
-                    break
-            case _ if _message(parent) or isinstance(parent, ast.stmt | ast.Module):
-                break
-        node = parent
-    return ""
-
-
-def _is_model_name(name: str) -> bool:
-    return bool(re.search(r"llm|model|agent|chain|with_tools", name, re.IGNORECASE))
-
-
-def _message(node: ast.AST) -> tuple[str, ast.expr] | None:
-    """The role and the content, if an expression makes a message."""
-    match node:
-        case ast.Tuple([ast.Constant(str(role)), content]) if role in _ROLES:
-            is_role = isinstance(content, ast.Constant) and content.value in _ROLES
-            return None if is_role else (_ROLES[role], content)
-        case ast.Dict():
-            entries = _entries(node)
-            match entries.get("role") or entries.get("type"):
-                case ast.Constant(str(role)) if role in _ROLES and "content" in entries:
-                    return _ROLES[role], entries["content"]
-        case ast.Call(function, args, keywords):
-            kind = _MESSAGE_CLASS.fullmatch(last_name(function))
-            contents = args[:1] or [each.value for each in keywords if each.arg == "content"]
-            if kind and contents:
-                return _ROLES[kind[1].lower()], contents[0]
-    return None
-
-
-def _is_example(node: ast.AST, scope: Scope) -> bool:
-    """Whether a message is the fixed question of an exchange that the user wrote as an example."""
-    siblings = getattr(scope.file.parents[node], "elts", [])
-    pair = siblings[siblings.index(node) :][:2] if node in siblings else []
-    messages = [each for each in map(_message, pair) if each and type(each[1]) is ast.Constant]
-    return [role for role, _ in messages] == ["human", "ai"]
-
-
-def _template_class(node: ast.AST) -> str:
-    """The name of the prompt template class that an expression makes an instance of, if any."""
-    match node:
-        case ast.Call(ast.Attribute(kind, "from_template" | "from_messages")) | ast.Call(kind):
-            return last_name(kind) if last_name(kind).endswith("PromptTemplate") else ""
-    return ""
-
-
-def _template_syntax(call: ast.Call) -> Syntax:
-    stated = [ast.unparse(each.value) for each in call.keywords if each.arg == "template_format"]
-    return "jinja2" if stated and "f-string" not in stated[0] else "format"
