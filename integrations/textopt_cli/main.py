@@ -36,7 +36,7 @@ def main() -> None:
 @options.trackers
 @option("--dry-run", None, "Show the plan and its cost, and call no model.", is_flag=True)
 @option("--choose", "ID", "With --run-dir, write this candidate and not the winner.", type=int)
-@option("--out", "FILE", "Where to write the winner, if not in the run folder.", type=NEW_FILE)
+@options.winner_file
 @options.force
 @options.common
 def optimize() -> None:
@@ -58,7 +58,7 @@ def optimize() -> None:
 @options.goal
 @options.budget
 @options.trackers
-@option("--out", "FILE", "Where to write the winner, if not in the run folder.", type=NEW_FILE)
+@options.winner_file
 @options.force
 @options.common
 def migrate() -> None:

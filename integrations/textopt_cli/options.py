@@ -218,3 +218,6 @@ common = section(
         callback=read_config,
     ),
 )
+winner_file = option(
+    "--out", "FILE", "Where to write the winner, if not in the run folder.", type=NEW_FILE
+)
